@@ -1,0 +1,1 @@
+"""The case files of `solve`."""

@@ -1,0 +1,73 @@
+"""Closed polygons in the (R, Z) plane. The last vertex joins the first."""
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+Polygon = Float[np.ndarray, "vertex 2"]
+Points = Float[np.ndarray, "point 2"]
+
+
+def cross(first: Any, second: Any) -> Any:
+    return first[..., 0] * second[..., 1] - first[..., 1] * second[..., 0]
+
+
+def edges(polygon: Any, xp: ModuleType = np) -> Any:
+    return xp.roll(polygon, -1, axis=0) - polygon
+
+
+def area(polygon: Polygon) -> float:
+    """Positive if the vertices run anticlockwise."""
+    return float(cross(polygon, edges(polygon)).sum() / 2)
+
+
+def centroid(polygon: Any, xp: ModuleType = np) -> Any:
+    sides = edges(polygon, xp)
+    weights = cross(polygon, sides)
+    return weights @ (2 * polygon + sides) / (3 * weights.sum())
+
+
+def without_repeats(polygon: Polygon) -> Polygon:
+    """Drop vertices that repeat the one after, as the closing one of many files does."""
+    return polygon[np.linalg.norm(edges(polygon), axis=1) > 1e-9]
+
+
+def contains(polygon: Polygon, points: Points) -> Bool[np.ndarray, " point"]:
+    inside = np.zeros(len(points), bool)
+    for start, side in zip(polygon, edges(polygon), strict=True):
+        straddles = (start[1] > points[:, 1]) != (start[1] + side[1] > points[:, 1])
+        inside ^= straddles & (cross(side, points - start) * side[1] > 0)
+    return inside
+
+
+def distance(polygon: Any, points: Any, xp: ModuleType = np) -> Any:
+    """From each point to the nearest edge. `xp` is NumPy or JAX's version of it."""
+    sides = edges(polygon, xp)
+    offsets = points[:, None] - polygon
+    along = xp.clip((offsets * sides).sum(-1) / ((sides**2).sum(-1) + 1e-14), 0, 1)
+    squared = ((offsets - along[..., None] * sides) ** 2).sum(-1).min(axis=1)
+    return xp.sqrt(squared + 1e-16)  # Keeps the derivative finite on an edge.
+
+
+def distance_outside(polygon: Polygon, points: Points) -> Float[np.ndarray, " point"]:
+    """Negative for points inside."""
+    return np.where(contains(polygon, points), -1, 1) * distance(polygon, points)
+
+
+def crosses_itself(polygon: Polygon) -> bool:
+    sides = edges(polygon)
+    for start, side in zip(polygon, sides, strict=True):
+        offsets = polygon - start
+        straddled = cross(side, offsets) * cross(side, offsets + sides) < -1e-20
+        straddles = cross(sides, offsets) * cross(sides, offsets - side) < -1e-20
+        if (straddled & straddles).any():
+            return True
+    return False
+
+
+def along_path(path: Points, fractions: Float[np.ndarray, " point"]) -> Points:
+    """The points at these fractions of the length of an open path."""
+    lengths = np.r_[0, np.cumsum(np.linalg.norm(np.diff(path, axis=0), axis=1))]
+    return np.stack([np.interp(fractions * lengths[-1], lengths, column) for column in path.T], 1)

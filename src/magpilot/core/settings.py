@@ -1,0 +1,154 @@
+"""The base of all settings, and the way from a TOML file to them."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from magpilot.core.errors import InputError, unknown
+
+MAX_FILE_BYTES = 20_000_000
+MAX_NESTING = 12
+
+Table = dict[str, Any]
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("write a number, not true or false.")
+    return value
+
+
+def _ordered(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] > ends[1]:
+        raise ValueError("write the lower end first.")
+    return ends
+
+
+def _nonzero(value: float) -> float:
+    if value == 0:
+        raise ValueError("must not be zero.")
+    return value
+
+
+Number = Annotated[float, BeforeValidator(_not_boolean)]
+Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
+NonZero = Annotated[Number, AfterValidator(_nonzero)]
+Point = tuple[NonNegative, Number]  # R, Z in m
+
+# For a choice among names, in any letter case.
+AnyCase = BeforeValidator(lambda name: name.strip().lower() if isinstance(name, str) else name)
+
+_End = TypeVar("_End")
+# [lowest, highest], or one number for both.
+Range = Annotated[
+    tuple[_End, _End],
+    BeforeValidator(lambda ends: ends if isinstance(ends, list | tuple) else (ends, ends)),
+    AfterValidator(_ordered),
+]
+
+
+class Settings(pydantic.BaseModel):
+    """Frozen, finite, and strict about keys."""
+
+    model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, table: Any) -> Any:
+        if isinstance(table, dict):
+            for key in table:
+                if key not in cls.model_fields:
+                    raise ValueError(unknown("key", key, cls.model_fields))
+        return table
+
+
+class FileSettings(Settings):
+    """The top level of a file whose format has a version."""
+
+    format: int = 1
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_other_formats(cls, table: Any) -> Any:
+        # Runs before the check of keys, which a newer format would fail less helpfully.
+        if isinstance(table, dict) and table.get("format", 1) != 1:
+            raise ValueError(
+                f"format: this release reads format 1, not {table['format']}. Upgrade magpilot."
+            )
+        return table
+
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+def validate(kind: type[SettingsT], table: Mapping[str, Any], source: object) -> SettingsT:
+    """Turn a table into settings, or raise its first fault as an `InputError`."""
+    try:
+        return kind.model_validate(table)
+    except pydantic.ValidationError as faults:
+        fault = faults.errors()[0]
+        field = "".join(
+            f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"]
+        ).lstrip(".")
+        if fault["type"] == "missing":
+            problem = "is missing. Add it."
+        elif fault["type"] == "value_error":
+            problem = str(fault["ctx"]["error"])
+        else:
+            problem = f"{fault['msg'].replace('Input should', 'should')}; "
+            problem += f"found {fault['input']!r:.60}."
+        raise InputError(source, field, problem) from None
+
+
+def read_toml(path: Path) -> Table:
+    """Read a TOML file, with its keys in lower case."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(path, "", f"is over {MAX_FILE_BYTES:,} bytes. Use fewer points.")
+        return lower_keys(tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
+    except OSError as error:
+        raise InputError(path, "", f"cannot be read: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise InputError(path, "", "is not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(path, "", f"is not valid TOML: {error}. Correct it there.") from None
+
+
+def lower_keys(value: Any, source: object, depth: int = 0) -> Any:
+    """Make letter case in keys irrelevant."""
+    if depth > MAX_NESTING:
+        raise InputError(source, "", f"is nested over {MAX_NESTING} levels deep. Flatten it.")
+    if isinstance(value, list):
+        return [lower_keys(item, source, depth + 1) for item in value]
+    if not isinstance(value, Mapping):
+        return value
+    lowered: Table = {}
+    for key, item in value.items():
+        if key.lower() in lowered:
+            raise InputError(source, key, "is given twice, in different letter case. Keep one.")
+        lowered[key.lower()] = lower_keys(item, source, depth + 1)
+    return lowered
+
+
+def merge(base: Table, changes: Table) -> Table:
+    """Tables merge key by key. Anything else, lists included, is replaced whole."""
+    merged = dict(base)
+    for key, value in changes.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = merge(base[key], value) if both_tables else value
+    return merged
+
+
+def nest(overrides: Mapping[str, Any]) -> Table:
+    """Turn `{"a.b": 1}` into `{"a": {"b": 1}}`."""
+    table: Table = {}
+    for dotted, value in overrides.items():
+        for key in reversed(dotted.split(".")):
+            value = {key.strip(): value}
+        table = merge(table, lower_keys(value, "--set"))
+    return table

@@ -1,0 +1,1 @@
+"""A validated tokamak description, and the magnetic operators built from it."""

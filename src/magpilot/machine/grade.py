@@ -1,0 +1,50 @@
+"""Training grade and reference grade: two settings of one statement of the physics."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+import jax
+
+
+@dataclass(frozen=True)
+class Grade:
+    name: str
+    refinement: int  # of the grid, in each direction
+    double_precision: bool
+    passive_modes: int | None  # None keeps every element
+    iron_modes: int
+    iron_images: int
+    iron_clusters: int
+    passes: int | None  # in a time step; None iterates to the tolerance
+    tolerance: float  # of the force balance, where it is iterated
+    failure_residual: float  # past which a time step has failed
+
+    def precision(self) -> AbstractContextManager[None]:
+        """Build and call the solver inside this. JAX's global setting is left alone."""
+        return jax.enable_x64(self.double_precision)
+
+
+TRAINING = Grade(
+    name="training",
+    refinement=1,
+    double_precision=False,
+    passive_modes=32,
+    iron_modes=12,
+    iron_images=6,
+    iron_clusters=64,
+    passes=2,
+    tolerance=2e-4,
+    failure_residual=0.01,
+)
+REFERENCE = Grade(
+    name="reference",
+    refinement=2,
+    double_precision=True,
+    passive_modes=None,
+    iron_modes=32,
+    iron_images=24,
+    iron_clusters=300,
+    passes=None,
+    tolerance=1e-6,
+    failure_residual=1e-6,
+)

@@ -1,0 +1,1 @@
+"""One plasma, in JAX. Batch it with `jax.vmap`."""

@@ -1,0 +1,68 @@
+"""The direct mode: the equilibrium that given currents hold."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from magpilot.machine.operators import Operators
+from magpilot.plasma.circuits import Circuits, Currents, IronFlux, Response, next_iron_flux
+from magpilot.plasma.equilibrium import Equilibrium, assess, improve, rigid_stiffness
+from magpilot.plasma.fixed_point import converge
+from magpilot.plasma.flux_map import Field, contract, plasma_flux, plasma_linkage
+from magpilot.plasma.profile import Profile
+
+_MAX_PASSES = 300
+
+
+class _DirectPass(eqx.Module):
+    operators: Operators
+    circuits: Circuits
+    profile: Profile
+    plasma_current: Float[Array, ""]
+    circuit_currents: Float[Array, " circuit"]
+
+    def __call__(self, guess: tuple[Field, IronFlux]) -> tuple[tuple[Field, IronFlux], Equilibrium]:
+        operators, (distribution, iron_flux) = self.operators, guess
+        response = Response.about(operators, self.circuits, Currents.none(operators), iron_flux)
+        linkage = self.plasma_current * plasma_linkage(operators, distribution)
+        held = jnp.pad(self.circuit_currents, (0, len(linkage) - len(self.circuit_currents)))
+        imposed = linkage + contract("st,t->s", operators.inductance, held)
+        currents = Currents(response.unforced + held + response.to(imposed), linkage)
+        iron_flux, iron_error = next_iron_flux(operators, iron_flux, currents.iron_flux(operators))
+        own_flux = plasma_flux(operators, distribution)
+        state, imbalance = assess(
+            operators, self.profile, self.plasma_current, distribution, own_flux, currents, iron_error
+        )
+        stiffness = rigid_stiffness(operators, state, response)
+        stiffness = jnp.copysign(jnp.maximum(jnp.abs(stiffness), 0.02), stiffness)
+        # Until the iron has settled, its field would only drag the plasma away.
+        improved = jnp.where(iron_error < 0.01, improve(state, imbalance, stiffness), distribution)
+        return (improved, iron_flux), state
+
+
+@eqx.filter_jit
+def solve_direct(
+    operators: Operators,
+    circuits: Circuits,
+    profile: Profile,
+    plasma_current: Float[Array, ""],
+    circuit_currents: Float[Array, " circuit"],
+    distribution: Field,
+) -> Equilibrium:
+    """Start from `distribution`, and find the equilibrium nearby, stable or not.
+
+    `circuits` are the static ones. `circuit_currents` has the coils, then any passive modes.
+    """
+    one_pass = _DirectPass(operators, circuits, profile, plasma_current, circuit_currents)
+    guess = (distribution, jnp.zeros_like(operators.resistance[operators.iron]))
+    return converge(one_pass, guess, operators.grade.tolerance, _MAX_PASSES)[1]
+
+
+def elliptical_distribution(
+    operators: Operators, centre: Float[Array, " 2"], half_axes: Float[Array, " 2"]
+) -> Field:
+    """A first guess."""
+    x = (operators.r - centre[0]) / half_axes[0]
+    y = (operators.z[:, None] - centre[1]) / half_axes[1]
+    density = jnp.maximum(1 - x**2 - y**2, 0) ** 2 * operators.open_cells
+    return density / density.sum()

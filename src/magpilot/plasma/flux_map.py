@@ -1,0 +1,97 @@
+"""Flux on the grid, and between its nodes."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from magpilot.machine.operators import Operators
+
+Field = Float[Array, "z r"]
+
+
+def contract(subscripts: str, *operands: Array) -> Array:
+    """`einsum` at full precision: by default a GPU rounds float32 products to ten bits."""
+    return jnp.einsum(subscripts, *operands, precision="highest")
+
+
+def plasma_flux(operators: Operators, cell_currents: Field) -> Field:
+    """In free space. The iron's share comes with the sources."""
+    spectrum = contract("kz,zr->kr", operators.z_modes, cell_currents)
+    spectrum = contract("krs,ks->kr", operators.mode_inductance, spectrum)
+    return contract("kz,kr->zr", operators.z_modes, spectrum)
+
+
+def source_flux(operators: Operators, sources: Float[Array, " source"]) -> Field:
+    flux = contract("s,sn->n", sources, operators.source_flux)
+    return flux.reshape(operators.open_cells.shape)
+
+
+def plasma_linkage(operators: Operators, cell_currents: Field) -> Float[Array, " source"]:
+    """The plasma's flux through each source."""
+    return contract("sn,n->s", operators.source_flux, cell_currents.ravel())
+
+
+def centroid(operators: Operators, weights: Field) -> Float[Array, " 2"]:
+    by_r, by_z = weights.sum(axis=0), weights.sum(axis=1)
+    return jnp.stack([(by_r * operators.r).sum(), (by_z * operators.z).sum()]) / by_r.sum()
+
+
+def differences(padded: Float[Array, "z+2 r+2"]) -> tuple[Field, Field]:
+    """The change across each cell, along R and along Z."""
+    return (padded[1:-1, 2:] - padded[1:-1, :-2]) / 2, (padded[2:, 1:-1] - padded[:-2, 1:-1]) / 2
+
+
+class FluxMap(eqx.Module):
+    """A bicubic spline of the flux. Its second derivatives are continuous."""
+
+    coefficients: Float[Array, "z+2 r+2"]
+    origin: Float[Array, " 2"]  # m
+    spacing: Float[Array, " 2"]  # m
+
+    @classmethod
+    def through(cls, operators: Operators, flux: Field) -> "FluxMap":
+        along_r = contract("zr,sr->zs", flux, operators.r_prefilter)
+        coefficients = contract("yz,zs->ys", operators.z_prefilter, along_r)
+        return cls(coefficients, jnp.stack([operators.r[0], operators.z[0]]), operators.spacing)
+
+    def __call__(self, points: Float[Array, "point 2"]) -> Float[Array, " point"]:
+        return self.derivatives(points, 0)[:, 0, 0]
+
+    def with_gradient(
+        self, points: Float[Array, "point 2"]
+    ) -> tuple[Float[Array, " point"], Float[Array, "point 2"]]:
+        table = self.derivatives(points, 1)
+        return table[:, 0, 0], jnp.stack([table[:, 1, 0], table[:, 0, 1]], axis=1)
+
+    def derivatives(
+        self, points: Float[Array, "point 2"], order: int
+    ) -> Float[Array, "point order+1 order+1"]:
+        """Entry [i, j] is differentiated i times by R and j times by Z."""
+        in_cells = (points - self.origin) / self.spacing
+        last_cell = jnp.array(self.coefficients.shape[::-1], in_cells.dtype) - 4
+        cells = jnp.clip(jnp.floor(jax.lax.stop_gradient(in_cells)), 0, last_cell)
+        patches = jax.vmap(
+            lambda cell: jax.lax.dynamic_slice(
+                self.coefficients, (cell[1], cell[0]), (4, 4), allow_negative_indices=False
+            )
+        )(cells.astype(jnp.int32))
+        weights = _basis(in_cells - cells, order)
+        weights /= jnp.stack([self.spacing**n for n in range(order + 1)], axis=1)[..., None]
+        along_r = (patches[:, None] * weights[:, 0, :, None]).sum(axis=-1)
+        return (along_r[:, :, None] * weights[:, 1, None]).sum(axis=-1)
+
+
+# Coefficients of 1, t, t^2 and t^3 in the four B-splines and their first two derivatives.
+_BASIS = [
+    [[1, 4, 1, 0], [-3, 0, 3, 0], [6, -12, 6, 0]],
+    [[-3, 0, 3, 0], [6, -12, 6, 0], [-6, 18, -18, 6]],
+    [[3, -6, 3, 0], [-3, 9, -9, 3], [0, 0, 0, 0]],
+    [[-1, 3, -3, 1], [0, 0, 0, 0], [0, 0, 0, 0]],
+]
+
+
+def _basis(fractions: Float[Array, "point 2"], order: int) -> Float[Array, "point 2 order+1 4"]:
+    constant, linear, quadratic, cubic = jnp.array(_BASIS, fractions.dtype)[:, : order + 1] / 6
+    t = fractions[..., None, None]
+    return ((cubic * t + quadratic) * t + linear) * t + constant

@@ -1,0 +1,194 @@
+"""The inverse mode: the coil currents, within limits, that come nearest to a shape."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+from scipy.constants import mu_0
+
+from magpilot.core import polygons
+from magpilot.machine.operators import Operators
+from magpilot.plasma.circuits import (
+    Circuits,
+    Currents,
+    IronFlux,
+    Response,
+    next_iron_flux,
+    resistive_loss,
+)
+from magpilot.plasma.direct import elliptical_distribution
+from magpilot.plasma.equilibrium import Equilibrium, assess, improve
+from magpilot.plasma.evolution import plasma_resistance
+from magpilot.plasma.fixed_point import converge
+from magpilot.plasma.flux_map import Field, FluxMap, contract, plasma_flux, plasma_linkage
+from magpilot.plasma.least_squares import minimise_within
+from magpilot.plasma.profile import Profile
+
+Coils = Float[Array, " coil"]
+
+_MAX_PASSES = 200
+
+
+class Target(eqx.Module):
+    boundary: Float[Array, "point 2"]
+    x_points: Float[Array, "2 2"]  # lower, upper
+    has_x_points: Bool[Array, " 2"]
+
+    @property
+    def half_axes(self) -> Float[Array, " 2"]:
+        return jnp.ptp(self.boundary, axis=0) / 2
+
+
+class CoilFreedom(eqx.Module):
+    """What the coils may do. One is held by making its bounds equal."""
+
+    lower: Coils  # A
+    upper: Coils
+    rest: Coils  # A: the currents are drawn towards these
+    pull: Coils  # m/A: the boundary error that costs as much as an ampere away from rest
+
+
+class Past(eqx.Module):
+    """The state one step earlier, which drives eddy currents and, by Ohm's law, sets the flux."""
+
+    currents: Currents
+    flux: Field
+    resistivity: Float[Array, ""]  # ohm m
+    exists: Bool[Array, ""]
+
+    @classmethod
+    def none(cls, operators: Operators) -> "Past":
+        flux = jnp.zeros(operators.open_cells.shape, operators.r.dtype)
+        return cls(Currents.none(operators), flux, jnp.zeros((), flux.dtype), jnp.array(False))
+
+
+class InverseGuess(eqx.Module):
+    distribution: Field
+    iron_flux: IronFlux
+    coil_currents: Coils
+    slopes: Float[Array, " point+2"]  # of the flux at the target, which turn its errors into m
+    neutral_rest: Coils  # the `rest` at which no coil of this solution would need holding
+
+    @classmethod
+    def cold(cls, operators: Operators, target: Target) -> "InverseGuess":
+        centre = polygons.centroid(target.boundary, jnp)
+        zeros = jnp.zeros_like(operators.resistance)
+        return cls(
+            distribution=elliptical_distribution(operators, centre, target.half_axes),
+            iron_flux=zeros[operators.iron],
+            coil_currents=zeros[operators.coils],
+            slopes=jnp.ones(len(target.boundary) + 2, zeros.dtype),
+            neutral_rest=zeros[operators.coils],
+        )
+
+
+class _InversePass(eqx.Module):
+    operators: Operators
+    circuits: Circuits
+    profile: Profile
+    plasma_current: Float[Array, ""]
+    target: Target
+    freedom: CoilFreedom
+    past: Past
+    source_readings: Float[Array, "reading source"]
+
+    def __call__(self, guess: InverseGuess) -> tuple[InverseGuess, Equilibrium]:
+        operators, before, coils = self.operators, self.past.currents, self.operators.coils
+        response = Response.about(operators, self.circuits, before, guess.iron_flux)
+        own_flux = plasma_flux(operators, guess.distribution)
+        linkage = self.plasma_current * plasma_linkage(operators, guess.distribution)
+        by_coil = jnp.eye(coils.stop, len(linkage), dtype=linkage.dtype)
+        by_coil += jax.vmap(response.to)(operators.inductance[coils])
+        imposed = linkage - before.plasma_linkage + resistive_loss(operators, self.circuits, before)
+        sources = response.unforced + response.to(imposed)
+        sources += contract("c,cs->s", guess.coil_currents - before.sources[coils], by_coil)
+
+        errors, by_source = self._errors(guess, own_flux, linkage, sources)
+        change, neutral_rest = self._fit(guess, errors, contract("es,cs->ec", by_source, by_coil))
+        currents = Currents(sources + contract("c,cs->s", change, by_coil), linkage)
+        found = currents.iron_flux(operators)
+        iron_flux, iron_error = next_iron_flux(operators, guess.iron_flux, found)
+        state, imbalance = assess(
+            operators,
+            self.profile,
+            self.plasma_current,
+            guess.distribution,
+            own_flux,
+            currents,
+            iron_error,
+        )
+        gradients = state.flux_map.with_gradient(self.target.boundary)[1] / self._typical_slope()
+        # The floor stops points beside an X-point from taking over the fit.
+        slopes = jnp.sqrt(jnp.append((gradients**2).sum(axis=1), jnp.zeros(2)) + 0.01)
+        distribution = jnp.where(iron_error < 0.1, improve(state, imbalance), guess.distribution)
+        coil_currents = guess.coil_currents + change
+        return InverseGuess(distribution, iron_flux, coil_currents, slopes, neutral_rest), state
+
+    def _typical_slope(self) -> Float[Array, ""]:
+        """Of the flux at the boundary, from Ampere's law, in Wb/m."""
+        radius = jnp.sqrt((self.target.half_axes**2).mean())
+        return mu_0 * jnp.abs(self.plasma_current) * self.target.boundary[:, 0].mean() / radius
+
+    def _errors(
+        self, guess: InverseGuess, own_flux: Field, linkage: Array, sources: Array
+    ) -> tuple[Float[Array, " error"], Float[Array, "error source"]]:
+        """Errors in m whose squares add up to the misfit, and their Jacobian."""
+        target, slope, count = self.target, self._typical_slope(), len(self.target.boundary)
+        readings = _readings(self.operators, target, self.plasma_current * own_flux)
+        readings += contract("es,s->e", self.source_readings, sources)
+        flux, gradient = jnp.split(jnp.c_[readings, self.source_readings], [count + 2])
+        weights = jnp.append(jnp.ones(count), target.has_x_points).astype(flux.dtype)
+        weights = (weights / guess.slopes)[:, None]
+        level = (weights**2 * flux).sum(axis=0) / (weights**2).sum()
+        flux = weights * (flux - level) / (slope * count**0.5)
+        gradient *= jnp.repeat(target.has_x_points, 2)[:, None] * target.half_axes[0] / (4 * slope)
+
+        current = self.plasma_current
+        resistance = plasma_resistance(self.operators, guess.distribution, self.past.resistivity)
+        ohm = (guess.distribution * (current * own_flux - self.past.flux)).sum()
+        ohm += (linkage * sources).sum() / current + self.circuits.step * resistance * current
+        ohm = jnp.append(ohm, linkage / current) * self.past.exists * 3 / slope
+        rows = jnp.vstack([flux, gradient, ohm])
+        return rows[:, 0], rows[:, 1:]
+
+    def _fit(self, guess: InverseGuess, errors: Array, by_coil: Array) -> tuple[Coils, Coils]:
+        """The best change of the coil currents, and the neutral rest."""
+        pull, present = self.freedom.pull, guess.coil_currents
+        matrix = by_coil / pull
+        shape_hessian = contract("ec,ed->cd", matrix, matrix)
+        shape_gradient = contract("ec,e->c", matrix, errors)
+        change = minimise_within(
+            shape_hessian + jnp.eye(len(pull), dtype=pull.dtype),
+            shape_gradient + (present - self.freedom.rest) * pull,
+            (self.freedom.lower - present) * pull,
+            (self.freedom.upper - present) * pull,
+        )
+        shape_gradient += contract("cd,d->c", shape_hessian, change)
+        return change / pull, present + (change + shape_gradient) / pull
+
+
+def _readings(operators: Operators, target: Target, flux: Field) -> Float[Array, " reading"]:
+    """The flux at the boundary and the X-points, then its gradient at the X-points."""
+    points = jnp.vstack([target.boundary, target.x_points])
+    values, gradients = FluxMap.through(operators, flux).with_gradient(points)
+    return jnp.append(values, gradients[-2:])
+
+
+@eqx.filter_jit
+def solve_inverse(
+    operators: Operators,
+    circuits: Circuits,
+    profile: Profile,
+    plasma_current: Float[Array, ""],
+    target: Target,
+    freedom: CoilFreedom,
+    past: Past,
+    guess: InverseGuess,
+) -> tuple[InverseGuess, Equilibrium]:
+    """`circuits` must hold the coils. The guess returned starts a nearby solve well."""
+    by_node = jax.jacrev(lambda flux: _readings(operators, target, flux))(past.flux)
+    by_source = contract("en,sn->es", by_node.reshape(len(by_node), -1), operators.source_flux)
+    one_pass = _InversePass(
+        operators, circuits, profile, plasma_current, target, freedom, past, by_source
+    )
+    return converge(one_pass, guess, operators.grade.tolerance, _MAX_PASSES)

@@ -1,0 +1,1 @@
+"""Magnetic control of a tokamak."""
