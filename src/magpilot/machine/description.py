@@ -283,6 +283,19 @@ class Machine(FileSettings):
             array[index], given[index] = value, True
         return array, given
 
+    def check_currents(
+        self, currents: np.ndarray, is_given: np.ndarray, margin: float, source: object, field: str
+    ) -> None:
+        """Refuse a given current that is outside this fraction of its coil's limits."""
+        low, high = margin * self.current_limits
+        for index in np.flatnonzero(is_given & ((currents < low) | (currents > high))):
+            raise InputError(
+                source,
+                f"{field}.{self.coil_names[index]}",
+                f"{currents[index]:g} A is past the coil's limits. Choose from {low[index]:g} to "
+                f"{high[index]:g} A.",
+            )
+
     def assumptions(self) -> list[str]:
         """Each value that the file marks as assumed."""
         parts = [self.wall, *self.coils, *self.passives, self.iron, *self.probes, *self.flux_loops]

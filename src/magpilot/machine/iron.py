@@ -22,8 +22,8 @@ from magpilot.machine.conductors import Conductors
 from magpilot.machine.description import Iron, Machine
 from magpilot.machine.finite_elements import IronMesh, Nodal
 
-_SAMPLES = 64
-_MAX_MODES = 48
+_SAMPLES = 96
+_MAX_MODES = 96
 _MAX_IMAGES = 24
 
 
@@ -52,12 +52,15 @@ def reduce_iron(machine: Machine, iron: Iron, conductors: Conductors, mesh: Iron
     induction = (mesh.induction @ flux).reshape(len(mesh.volumes), 4, -1)
     squared = (induction**2).sum(axis=1)
     sampled = magnetisation.reluctivity(mesh.curve, squared.ravel())[0].reshape(squared.shape)
-    medium = np.exp(np.log(sampled).mean(axis=1))
+    medium = sampled.mean(axis=1)
 
-    # Modes are orthonormal in the medium's energy.
+    # Modes are orthonormal in the medium's energy. They must span H as well as B: any part of
+    # H that they leave out would drive flux through the medium as if the iron were not saturated.
     root_weight = np.sqrt(mesh.volumes * medium)[:, None, None]
-    scaled = (root_weight * induction).reshape(-1, flux.shape[1])
-    patterns = np.linalg.svd(scaled, full_matrices=False)[0][:, :_MAX_MODES]
+    scaled = root_weight * induction
+    scaled /= np.linalg.norm(scaled, axis=(0, 1))
+    scaled = np.concatenate([scaled, scaled * (sampled / medium[:, None])[:, None]], axis=2)
+    patterns = np.linalg.svd(scaled.reshape(-1, 2 * _SAMPLES), False)[0][:, :_MAX_MODES]
     patterns = patterns.reshape(len(medium), 4, -1)
     modes = mesh.induction.T @ (root_weight * patterns).reshape(4 * len(medium), -1)
 
@@ -93,7 +96,7 @@ def cluster_elements(
     induction = model.sampled_induction
     # Differences matter little below the knee, where the iron is all but transparent.
     features = np.logaddexp(0, 4 * (induction - 1.3)) / 4 + 0.15 * induction
-    features = features @ np.linalg.svd(features, full_matrices=False)[2][:16].T
+    features = features @ np.linalg.svd(features, full_matrices=False)[2][:32].T
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "One of the clusters is empty")
         seeds = _spread_out(features, count)
@@ -132,11 +135,13 @@ def _sample_operating_range(
     random = np.random.default_rng(0)
     low, high = machine.current_limits
     coils = circuits[:, : len(low)]
-    currents = random.triangular(low, np.clip(0, low, high), high, (_SAMPLES, len(low)))
+    # A smaller plasma current needs smaller coil currents.
+    sizes = random.uniform(0.15, 1, (_SAMPLES, 1))
+    currents = sizes * random.normal((low + high) / 2, (high - low) / 5, (_SAMPLES, len(low)))
     centres = polygons.centroid(machine.wall_polygon)
     centres = centres + machine.size * random.uniform(-0.1, 0.1, (_SAMPLES, 1, 2))
     blobs = np.exp(-(((plasma_points - centres) / (machine.size / 4)) ** 2).sum(axis=-1))
-    blobs *= random.uniform(0, iron.plasma_current, (_SAMPLES, 1)) / blobs.sum(1, keepdims=True)
+    blobs *= sizes * iron.plasma_current / blobs.sum(axis=1, keepdims=True)
     loads = coils @ currents.T + plasma @ blobs.T
 
     # The knee is a sliver of the range of currents, so the samples are steered on to it.
@@ -151,6 +156,6 @@ def _sample_operating_range(
 
     flux, solutions = np.zeros(len(loads)), []
     for load in loads.T:
-        flux = mesh.solve(load, flux, tolerance=2e-2)
+        flux = mesh.solve(load, flux, tolerance=1e-2)
         solutions.append(flux)
     return np.stack(solutions, axis=1)

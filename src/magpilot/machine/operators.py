@@ -39,6 +39,7 @@ class Operators(eqx.Module):
     open_cells: Bool[Array, "z r"]  # those that can hold plasma
     wall: Float[Array, "vertex 2"]
     wall_points: Float[Array, "contact 2"]
+    wall_weights: Float[Array, "coefficient contact"]  # from a spline to its values there
     r_prefilter: Float[Array, "r+2 r"]
     z_prefilter: Float[Array, "z+2 z"]
     z_modes: Float[Array, "fourier z"]
@@ -53,6 +54,7 @@ class Operators(eqx.Module):
     cell_sensors: Float[Array, "z*r sensor"]
 
     bh_curve: Float[Array, "piece 4"]
+    iron_peaks: Float[Array, " iron"]  # T, the most in any cluster for a unit of each mode
     cluster_volumes: Float[Array, " cluster"]  # m^3
     cluster_forms: Float[Array, "cluster iron iron"]
 
@@ -128,7 +130,7 @@ def _with_iron(
 ) -> tuple[FluxAt, np.ndarray, Arrays]:
     """The flux and inductance of the circuits, the iron's modes and its images."""
     if machine.iron is None:
-        empty = {"bh_curve": (0, 4), "cluster_volumes": (0,), "cluster_forms": (0, 0, 0)}
+        empty = {"bh_curve": (0, 4), "iron_peaks": (0,), "cluster_volumes": (0,), "cluster_forms": (0, 0, 0)}
         arrays = {name: np.zeros(shape) for name, shape in empty.items()}
         return conductors.flux_at, conductors.inductance(), arrays
 
@@ -151,7 +153,12 @@ def _with_iron(
     inductance = linalg.block_diag(model.inductance[:kept, :kept], -np.eye(images.shape[1]))
     inductance[:circuits, :circuits] += conductors.inductance()
     volumes, forms = cluster_elements(model, mesh.volumes, modes.shape[1], grade.iron_clusters)
-    arrays = {"bh_curve": mesh.curve, "cluster_volumes": volumes, "cluster_forms": forms}
+    arrays = {
+        "bh_curve": mesh.curve,
+        "iron_peaks": np.sqrt(np.diagonal(forms, axis1=1, axis2=2).max(axis=0)),
+        "cluster_volumes": volumes,
+        "cluster_forms": forms,
+    }
     return flux_at, (inductance + inductance.T) / 2, arrays
 
 

@@ -1,6 +1,7 @@
 """How the coils, the passive structures and the iron respond to a change of flux."""
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -20,6 +21,7 @@ class Circuits(eqx.Module):
     gain: Float[Array, "source source"]  # change of each source, per flux imposed on each
     iron_followers: Float[Array, "source iron"]  # the same, per change of each iron mode
     iron_inductance: Float[Array, "iron iron"]  # with the circuits following
+    iron_reluctance: Float[Array, "iron iron"]  # of all that is not iron, as the modes see it
 
     @classmethod
     def build(cls, operators: Operators, step: float | None, coils_held: bool) -> "Circuits":
@@ -32,7 +34,9 @@ class Circuits(eqx.Module):
         gain, free = np.zeros_like(inductance), np.ix_(is_free, is_free)
         gain[free] = -np.linalg.inv(impedance[free])
         followers = (np.eye(len(gain)) + gain @ inductance)[:, operators.iron]
-        arrays = (np.float64(step or 0), gain, followers, inductance[operators.iron] @ followers)
+        of_iron = inductance[operators.iron] @ followers
+        reluctance = np.linalg.inv(of_iron) - np.eye(len(of_iron))
+        arrays = (np.float64(step or 0), gain, followers, of_iron, reluctance)
         return cls(*(jnp.asarray(array, operators.r.dtype) for array in arrays))
 
 
@@ -59,28 +63,37 @@ class Response(eqx.Module):
 
     circuits: Circuits
     unforced: Sources  # with no flux imposed
-    iron_gain: Float[Array, "iron iron"]
+    iron_slope: Float[Array, "iron iron"]  # of the modes' strengths by their flux
+    iron_feedback: Float[Array, "iron iron"]  # how their own flux amplifies a change in them
 
     @classmethod
     def about(
         cls, operators: Operators, circuits: Circuits, before: Currents, iron_flux: IronFlux
     ) -> "Response":
         if not len(iron_flux):
-            return cls(circuits, before.sources, circuits.iron_inductance)
-        strength, slope = _iron_strength(operators, iron_flux)
-        lag = strength - before.sources[operators.iron]
-        lag += contract("ij,j->i", slope, before.iron_flux(operators) - iron_flux)
-        feedback = contract("ij,jk->ik", slope, circuits.iron_inductance)
-        solved = jnp.linalg.solve(jnp.eye(len(lag), dtype=lag.dtype) - feedback, jnp.c_[lag, slope])
-        catch_up = contract("si,i->s", circuits.iron_followers, solved[:, 0])
-        return cls(circuits, before.sources + catch_up, solved[:, 1:])
+            return cls(circuits, before.sources, *2 * [circuits.iron_inductance])
+        slope = _iron_slope(operators, iron_flux)
+        loop_gain = contract("ij,jk->ik", slope, circuits.iron_inductance)
+        feedback = jnp.linalg.inv(jnp.eye(len(slope), dtype=slope.dtype) - loop_gain)
+        return cls(circuits, before.sources, slope, feedback).through(operators, before, iron_flux)
+
+    def through(self, operators: Operators, before: Currents, iron_flux: IronFlux) -> "Response":
+        """With the same slope, but exact at this flux. It is cheaper than a new slope."""
+        if not len(iron_flux):
+            return self
+        lag = _iron_strength(operators, iron_flux) - before.sources[operators.iron]
+        lag += contract("ij,j->i", self.iron_slope, before.iron_flux(operators) - iron_flux)
+        return eqx.tree_at(lambda r: r.unforced, self, before.sources + self._following(lag))
 
     def to(self, imposed: Sources) -> Sources:
         """The change of the sources that this flux through them causes."""
-        followers = self.circuits.iron_followers
-        iron = contract("ij,j->i", self.iron_gain, contract("si,s->i", followers, imposed))
+        on_iron = contract("si,s->i", self.circuits.iron_followers, imposed)
         linear = contract("st,t->s", self.circuits.gain, imposed)
-        return linear + contract("si,i->s", followers, iron)
+        return linear + self._following(contract("ij,j->i", self.iron_slope, on_iron))
+
+    def _following(self, iron_change: Float[Array, " iron"]) -> Sources:
+        amplified = contract("ij,j->i", self.iron_feedback, iron_change)
+        return contract("si,i->s", self.circuits.iron_followers, amplified)
 
 
 def resistive_loss(operators: Operators, circuits: Circuits, before: Currents) -> Sources:
@@ -88,25 +101,48 @@ def resistive_loss(operators: Operators, circuits: Circuits, before: Currents) -
     return circuits.step * operators.resistance * before.sources
 
 
-def next_iron_flux(
-    operators: Operators, used: IronFlux, found: IronFlux
-) -> tuple[IronFlux, Float[Array, ""]]:
-    """Where to linearise the iron next, and the error of having done so at `used`."""
+def iron_error(operators: Operators, used: IronFlux, found: IronFlux) -> Float[Array, ""]:
+    """Of having linearised the iron at `used`: roughly, the square of the miss in T."""
+    return ((operators.iron_peaks * (found - used)) ** 2).sum()
+
+
+def damp_iron(operators: Operators, response: Response, used: IronFlux, found: IronFlux) -> IronFlux:
+    """Go towards `found` for as long as the energy falls.
+
+    A whole Newton step from below the knee would land far into saturation, and can cycle.
+    """
     if not len(used):
-        return used, jnp.zeros((), used.dtype)
-    change = found - used
-    squared = contract("ci,i->c", contract("cij,j->ci", operators.cluster_forms, change), change)
-    largest = jnp.sqrt(jnp.maximum(squared.max(), 1e-20))  # T
-    # An undamped step from below the knee would land far into saturation.
-    return used + change * jnp.minimum(1, 0.5 / largest), largest**2
+        return used
+    operators, response, start, step = jax.lax.stop_gradient((operators, response, used, found - used))
+    pulls = contract("cij,jk->cik", operators.cluster_forms, jnp.c_[start, step])
+    at_start, across, along = ((pulls[..., i] * x).sum(1) for i, x in ((0, start), (0, step), (1, step)))
+    fractions = jnp.append(0.8 ** jnp.arange(32, dtype=used.dtype), 0)[:, None]
+    squared = jnp.maximum(at_start + fractions * (2 * across + fractions * along), 0)
+    secant = magnetisation.reluctivity(operators.bh_curve, squared.ravel(), jnp)[0]
+    in_iron = operators.cluster_volumes * secant.reshape(squared.shape) * (across + fractions * along)
+    # The energy's slope along the step. The linearised one is zero at its end.
+    in_air = step @ response.circuits.iron_reluctance @ step
+    descent = in_air + step @ step - step @ response.iron_slope @ step
+    slopes = (in_iron - in_iron[-1]).sum(axis=1) + fractions[:, 0] * in_air - descent
+    fraction = jnp.where(slopes < 0.3 * descent, fractions[:, 0], fractions[-2, 0]).max()
+    return used + jnp.where(iron_error(operators, start, start + step) < 1e-3, 1, fraction) * (found - used)
 
 
-def _iron_strength(operators: Operators, flux: IronFlux) -> tuple[Array, Float[Array, "iron iron"]]:
-    """The sources that make the reference medium act as iron, and their Jacobian."""
-    forms, volumes = operators.cluster_forms, operators.cluster_volumes
-    pulls = contract("cij,j->ci", forms, flux)
+def _cluster_fields(operators: Operators, flux: IronFlux) -> tuple[Array, Array, Array]:
+    """Half the gradient of each cluster's B squared, and its two reluctivities times its volume."""
+    pulls = contract("cij,j->ci", operators.cluster_forms, flux)
     secant, curvature = magnetisation.reluctivity(operators.bh_curve, (pulls * flux).sum(1), jnp)
-    stiffness = contract("c,cij->ij", volumes * secant, forms)
-    hessian = stiffness + contract("ci,cj->ij", pulls * (volumes * curvature)[:, None], pulls)
-    identity = jnp.eye(len(flux), dtype=flux.dtype)
-    return flux - (stiffness * flux).sum(axis=1), identity - hessian
+    return pulls, operators.cluster_volumes * secant, operators.cluster_volumes * curvature
+
+
+def _iron_strength(operators: Operators, flux: IronFlux) -> Float[Array, " iron"]:
+    """The sources that make the reference medium act as iron."""
+    pulls, secant, _ = _cluster_fields(operators, flux)
+    return flux - (secant[:, None] * pulls).sum(axis=0)
+
+
+def _iron_slope(operators: Operators, flux: IronFlux) -> Float[Array, "iron iron"]:
+    pulls, secant, curvature = _cluster_fields(operators, flux)
+    hessian = contract("c,cij->ij", secant, operators.cluster_forms)
+    hessian += contract("ci,cj->ij", pulls * curvature[:, None], pulls)
+    return jnp.eye(len(flux), dtype=flux.dtype) - hessian

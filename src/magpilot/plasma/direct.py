@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from magpilot.machine.operators import Operators
-from magpilot.plasma.circuits import Circuits, Currents, IronFlux, Response, next_iron_flux
+from magpilot.plasma.circuits import Circuits, Currents, IronFlux, Response, damp_iron, iron_error
 from magpilot.plasma.equilibrium import Equilibrium, assess, improve, rigid_stiffness
 from magpilot.plasma.fixed_point import converge
 from magpilot.plasma.flux_map import Field, contract, plasma_flux, plasma_linkage
@@ -28,16 +28,17 @@ class _DirectPass(eqx.Module):
         held = jnp.pad(self.circuit_currents, (0, len(linkage) - len(self.circuit_currents)))
         imposed = linkage + contract("st,t->s", operators.inductance, held)
         currents = Currents(response.unforced + held + response.to(imposed), linkage)
-        iron_flux, iron_error = next_iron_flux(operators, iron_flux, currents.iron_flux(operators))
+        found = currents.iron_flux(operators)
+        error = iron_error(operators, iron_flux, found)
         own_flux = plasma_flux(operators, distribution)
         state, imbalance = assess(
-            operators, self.profile, self.plasma_current, distribution, own_flux, currents, iron_error
+            operators, self.profile, self.plasma_current, distribution, own_flux, currents, error
         )
         stiffness = rigid_stiffness(operators, state, response)
         stiffness = jnp.copysign(jnp.maximum(jnp.abs(stiffness), 0.02), stiffness)
         # Until the iron has settled, its field would only drag the plasma away.
-        improved = jnp.where(iron_error < 0.01, improve(state, imbalance, stiffness), distribution)
-        return (improved, iron_flux), state
+        improved = jnp.where(error < 0.01, improve(state, imbalance, stiffness), distribution)
+        return (improved, damp_iron(operators, response, iron_flux, found)), state
 
 
 @eqx.filter_jit

@@ -15,7 +15,7 @@ from magpilot.plasma.circuits import (
     IronFlux,
     Response,
     Sources,
-    next_iron_flux,
+    iron_error,
     resistive_loss,
 )
 from magpilot.plasma.equilibrium import Equilibrium, assess, improve, rigid_stiffness
@@ -55,7 +55,7 @@ def plasma_resistance(
 
 class _TimeStep(eqx.Module):
     operators: Operators
-    circuits: Circuits
+    response: Response
     before: PlasmaState
     imposed: Sources  # by the supplies and the resistances
     stiffness: Float[Array, " 2"]
@@ -64,12 +64,11 @@ class _TimeStep(eqx.Module):
         """A pass that also moves the point about which the iron is linear."""
         operators, (distribution, iron_flux) = self.operators, guess
         before = self.before.equilibrium.currents
-        response = Response.about(operators, self.circuits, before, iron_flux)
+        response = self.response.through(operators, before, iron_flux)
         distribution, state = self.using(response, distribution)
         found = state.currents.iron_flux(operators)
-        iron_flux, iron_error = next_iron_flux(operators, iron_flux, found)
-        state = eqx.tree_at(lambda s: s.residual, state, state.residual + iron_error)
-        return (distribution, iron_flux), state
+        residual = state.residual + iron_error(operators, iron_flux, found)
+        return (distribution, found), eqx.tree_at(lambda s: s.residual, state, residual)
 
     def using(
         self, response: Response, distribution: Field, landmarks: Landmarks | None = None
@@ -84,7 +83,7 @@ class _TimeStep(eqx.Module):
         per_ampere = response.to(linkage)
 
         impedance = (distribution * own_flux).sum()
-        impedance += self.circuits.step * plasma_resistance(
+        impedance += response.circuits.step * plasma_resistance(
             operators, distribution, self.before.resistivity
         )
         surplus = before.plasma_current * impedance + (linkage * sources).sum()
@@ -109,7 +108,7 @@ def advance(
     iron_flux = currents.iron_flux(operators)
     response = Response.about(operators, circuits, currents, iron_flux)
     stiffness = jnp.clip(rigid_stiffness(operators, before.equilibrium, response), 0.05, 0.8)
-    step = _TimeStep(operators, circuits, before, imposed, stiffness)
+    step = _TimeStep(operators, response, before, imposed, stiffness)
 
     improved = before.improved + before.trend
     if grade.passes is None:

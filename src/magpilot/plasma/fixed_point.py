@@ -39,25 +39,27 @@ def _converge(one_pass: Any, guess: Any, *, tolerance: float, limit: int) -> Any
     cells = jax.tree.leaves(guess)[0].size
 
     def unfinished(carry: Any) -> Array:
-        count, _, _, _, (_, state) = carry
+        (count, _, _), _, _, (_, state) = carry
         return (count == 0) | ((count < limit) & (state.residual > tolerance))
 
     def iterate(carry: Any) -> Any:
-        count, held, x, (outputs, errors), _ = carry
+        (count, settled, held), x, (outputs, errors), (_, previous) = carry
         result = one_pass(unflatten(x))
         output = ravel_pytree(result[0])[0]
         error = (output - x)[:cells]
-        mixes = (result[1].residual < _MIXING_RESIDUAL) | (count > _PLAIN_PASSES)
-        held = jnp.where(mixes, held, 0)
+        residual = result[1].residual
+        settled = jnp.where(residual < 0.3, settled + 1, 0)
+        mixes = (residual < _MIXING_RESIDUAL) | (settled > _PLAIN_PASSES)
+        held = jnp.where(mixes & (residual < 3 * previous.residual), held, 0)
         weights = _mixing_weights(errors, error, jnp.arange(_MEMORY) < held)
         x = output + (weights[:, None] * (outputs - output)).sum(axis=0)
         slot = (jnp.arange(_MEMORY) == held % _MEMORY)[:, None]
         history = jnp.where(slot, output, outputs), jnp.where(slot, error, errors)
-        return count + 1, held + 1, x, history, result
+        return (count + 1, settled, held + 1), x, history, result
 
     empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda x: one_pass(x), unflatten(start)))
     history = tuple(jnp.zeros((_MEMORY, size), start.dtype) for size in (len(start), cells))
-    return jax.lax.while_loop(unfinished, iterate, (0, 0, start, history, empty))[-1]
+    return jax.lax.while_loop(unfinished, iterate, ((0, 0, 0), start, history, empty))[-1]
 
 
 def _mixing_weights(errors: Array, error: Array, used: Array) -> Float[Array, " memory"]:

@@ -13,7 +13,8 @@ from magpilot.plasma.circuits import (
     Currents,
     IronFlux,
     Response,
-    next_iron_flux,
+    damp_iron,
+    iron_error,
     resistive_loss,
 )
 from magpilot.plasma.direct import elliptical_distribution
@@ -97,17 +98,25 @@ class _InversePass(eqx.Module):
         response = Response.about(operators, self.circuits, before, guess.iron_flux)
         own_flux = plasma_flux(operators, guess.distribution)
         linkage = self.plasma_current * plasma_linkage(operators, guess.distribution)
-        by_coil = jnp.eye(coils.stop, len(linkage), dtype=linkage.dtype)
-        by_coil += jax.vmap(response.to)(operators.inductance[coils])
+        own = jnp.eye(coils.stop, len(linkage), dtype=linkage.dtype)
+        by_coil = own + jax.vmap(response.to)(operators.inductance[coils])
+        in_medium = own + contract("ct,st->cs", operators.inductance[coils], self.circuits.gain)
         imposed = linkage - before.plasma_linkage + resistive_loss(operators, self.circuits, before)
         sources = response.unforced + response.to(imposed)
         sources += contract("c,cs->s", guess.coil_currents - before.sources[coils], by_coil)
 
         errors, by_source = self._errors(guess, own_flux, linkage, sources)
-        change, neutral_rest = self._fit(guess, errors, contract("es,cs->ec", by_source, by_coil))
+        jacobians = (contract("es,cs->ec", by_source, rates) for rates in (by_coil, in_medium))
+        change, neutral_rest = self._fit(guess, errors, *jacobians)
+        # In the knee a few amperes swing the whole core, so the iron settles before coils move.
+        unmoved = Currents(sources, linkage).iron_flux(operators)
+        to_bounds = jnp.clip(guess.coil_currents, self.freedom.lower, self.freedom.upper)
+        is_settled = iron_error(operators, guess.iron_flux, unmoved) < 0.1
+        change = jnp.where(is_settled, change, to_bounds - guess.coil_currents)
         currents = Currents(sources + contract("c,cs->s", change, by_coil), linkage)
         found = currents.iron_flux(operators)
-        iron_flux, iron_error = next_iron_flux(operators, guess.iron_flux, found)
+        iron_flux = damp_iron(operators, response, guess.iron_flux, found)
+        error = iron_error(operators, guess.iron_flux, found) + ~is_settled
         state, imbalance = assess(
             operators,
             self.profile,
@@ -115,12 +124,12 @@ class _InversePass(eqx.Module):
             guess.distribution,
             own_flux,
             currents,
-            iron_error,
+            error,
         )
         gradients = state.flux_map.with_gradient(self.target.boundary)[1] / self._typical_slope()
         # The floor stops points beside an X-point from taking over the fit.
         slopes = jnp.sqrt(jnp.append((gradients**2).sum(axis=1), jnp.zeros(2)) + 0.01)
-        distribution = jnp.where(iron_error < 0.1, improve(state, imbalance), guess.distribution)
+        distribution = jnp.where(error < 0.1, improve(state, imbalance), guess.distribution)
         coil_currents = guess.coil_currents + change
         return InverseGuess(distribution, iron_flux, coil_currents, slopes, neutral_rest), state
 
@@ -151,12 +160,18 @@ class _InversePass(eqx.Module):
         rows = jnp.vstack([flux, gradient, ohm])
         return rows[:, 0], rows[:, 1:]
 
-    def _fit(self, guess: InverseGuess, errors: Array, by_coil: Array) -> tuple[Coils, Coils]:
-        """The best change of the coil currents, and the neutral rest."""
+    def _fit(
+        self, guess: InverseGuess, errors: Array, by_coil: Array, in_medium: Array
+    ) -> tuple[Coils, Coils]:
+        """The best change of the coil currents, and the neutral rest.
+
+        Shape errors are weighed with the Jacobian of the linear medium. The true one jumps at
+        the iron's knee, and so would the best currents: the iteration would cycle across it.
+        """
         pull, present = self.freedom.pull, guess.coil_currents
-        matrix = by_coil / pull
-        shape_hessian = contract("ec,ed->cd", matrix, matrix)
-        shape_gradient = contract("ec,e->c", matrix, errors)
+        weighing = in_medium.at[-1].set(by_coil[-1]) / pull  # The last error is Ohm's law.
+        shape_hessian = contract("ec,ed->cd", weighing, by_coil / pull)
+        shape_gradient = contract("ec,e->c", weighing, errors)
         change = minimise_within(
             shape_hessian + jnp.eye(len(pull), dtype=pull.dtype),
             shape_gradient + (present - self.freedom.rest) * pull,

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from magpilot.machine.operators import Operators
-from magpilot.plasma.flux_map import Field, FluxMap, differences
+from magpilot.plasma.flux_map import Field, FluxMap, contract, differences
 
 
 class Landmarks(eqx.Module):
@@ -88,7 +88,8 @@ def search(operators: Operators, flux_map: FluxMap, centre: Float[Array, " 2"]) 
     )
     wall = operators.wall_points
     hidden = past_x_points(Landmarks(nulls, found), wall[:, 0], wall[:, 1]) > 0
-    contact = wall[jnp.where(hidden, -jnp.inf, flux_map(wall)).argmax()]
+    wall_flux = contract("n,nw->w", flux_map.coefficients.ravel(), operators.wall_weights)
+    contact = wall[jnp.where(hidden, -jnp.inf, wall_flux).argmax()]
     return Landmarks(jnp.vstack([nulls, contact]), jnp.append(found, True))
 
 
@@ -155,6 +156,8 @@ def _nearest_nulls(
 def _first_of_each_kind(rank: Field, kind: Array) -> tuple[Array, Bool[Array, " 3"]]:
     """`argmin` as a `min` of rank and index packed together, which is many times faster."""
     none = jnp.iinfo(jnp.int32).max
-    packed = (rank.ravel() * 16).astype(jnp.int32) << 18 | jnp.arange(rank.size, dtype=jnp.int32)
-    best = jnp.where(kind.ravel() == jnp.arange(3)[:, None], packed, none).min(axis=1)
+    rows, columns = jnp.indices(rank.shape, jnp.int32, sparse=True)
+    packed = (rank * 16).astype(jnp.int32) << 18 | (rows * rank.shape[1] + columns)
+    candidates = tuple(jnp.where(kind == index, packed, none) for index in range(3))
+    best = jnp.stack([candidate.min() for candidate in candidates])
     return best & (2**18 - 1), best != none

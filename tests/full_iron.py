@@ -1,0 +1,67 @@
+"""Equilibria with the iron solved by finite elements, to check the reduced iron against."""
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from scipy.constants import mu_0
+
+from magpilot.core import polygons
+from magpilot.machine.conductors import discretise
+from magpilot.machine.grid import node_positions
+from magpilot.machine.iron import mesh_for
+from magpilot.machine.operators import build_operators
+from magpilot.plasma import surfaces
+from magpilot.plasma.circuits import Circuits
+from magpilot.plasma.direct import solve_direct
+from magpilot.plasma.flux_map import source_flux
+from magpilot.plasma.inverse import CoilFreedom, InverseGuess, Past, solve_inverse
+
+
+class FullIron:
+    """Use inside `grade.precision()`."""
+
+    def __init__(self, machine, grade):
+        self.machine = machine
+        self.operators = operators = build_operators(machine, grade)
+        self.static = Circuits.build(operators, None, coils_held=True)
+        conductors = discretise(machine)
+        self.mesh = mesh_for(machine, machine.iron, conductors)
+        self.nodes = node_positions(np.asarray(operators.r), np.asarray(operators.z))
+        coils = self.mesh.deposit(conductors.positions) @ conductors.turns
+        self.coil_loads = coils[:, operators.coils]
+        self.coils_in_air = conductors.flux_at(self.nodes)[:, operators.coils]
+        self.flux = np.zeros(self.coil_loads.shape[0])
+
+    def boundary_shift(self, target, profile, current, coil_a):
+        """The farthest that the boundary moves, at the same currents, with the full iron."""
+        operators, limits = self.operators, self.machine.current_limits
+        lower, upper = jnp.asarray(limits).at[:, 0].set(coil_a)
+        freedom = CoilFreedom(lower, upper, 0 * lower, jnp.asarray(4e-3 / np.ptp(limits, axis=0)))
+        current = jnp.asarray(current)
+        start = Past.none(operators), InverseGuess.cold(operators, target)
+        _, reduced = solve_inverse(operators, self.static, profile, current, target, freedom, *start)
+        assert reduced.converged(operators)
+
+        # The reduced model's error enters as one more source, in the first passive mode's place.
+        slot, full = operators.passives.start, reduced
+        currents = jnp.append(reduced.coil_currents(operators), 1.0)
+        uncoupled = operators.inductance.at[slot].set(0).at[:, slot].set(0)
+        for _ in range(4):
+            with_error = operators.source_flux.at[slot].set(self._error(full, slot))
+            corrected = eqx.tree_at(
+                lambda o: (o.source_flux, o.inductance), operators, (with_error, uncoupled)
+            )
+            full = solve_direct(corrected, self.static, profile, current, currents, full.distribution)
+            assert full.converged(operators), (coil_a, full.residual)
+        trace = eqx.filter_jit(surfaces.boundary)
+        outlines = [np.asarray(trace(operators, state)) for state in (full, reduced)]
+        return polygons.distance(*outlines).max()
+
+    def _error(self, state, slot):
+        coils = np.asarray(state.coil_currents(self.operators), float)
+        cells = np.asarray(state.plasma_current * state.distribution, float).ravel()
+        load = self.coil_loads @ coils + self.mesh.deposit(self.nodes) @ cells
+        self.flux = self.mesh.solve(load, self.flux)
+        iron = self.mesh.sample(self.flux - self.mesh.solve_linear(1 / mu_0, load), self.nodes)
+        reduced = source_flux(self.operators, state.currents.sources.at[slot].set(0)).ravel()
+        return self.coils_in_air @ coils + iron - np.asarray(reduced)
