@@ -39,7 +39,9 @@ class FullIron:
         freedom = CoilFreedom(lower, upper, 0 * lower, jnp.asarray(4e-3 / np.ptp(limits, axis=0)))
         current = jnp.asarray(current)
         start = Past.none(operators), InverseGuess.cold(operators, target)
-        _, reduced = solve_inverse(operators, self.static, profile, current, target, freedom, *start)
+        _, reduced = solve_inverse(
+            operators, self.static, profile, current, target, freedom, *start
+        )
         assert reduced.converged(operators)
 
         # The reduced model's error enters as one more source, in the first passive mode's place.
@@ -51,7 +53,9 @@ class FullIron:
             corrected = eqx.tree_at(
                 lambda o: (o.source_flux, o.inductance), operators, (with_error, uncoupled)
             )
-            full = solve_direct(corrected, self.static, profile, current, currents, full.distribution)
+            full = solve_direct(
+                corrected, self.static, profile, current, currents, full.distribution
+            )
             assert full.converged(operators), (coil_a, full.residual)
         trace = eqx.filter_jit(surfaces.boundary)
         outlines = [np.asarray(trace(operators, state)) for state in (full, reduced)]

@@ -94,7 +94,9 @@ def _spacing(machine: Machine, outline: Points) -> float:
     return float(np.clip(gap / 10, machine.size / 80, machine.size / 30))
 
 
-def _fill_rectangle(rectangle: Rectangle, spacing: float, blocks: np.ndarray | int = 1) -> _Filaments:
+def _fill_rectangle(
+    rectangle: Rectangle, spacing: float, blocks: np.ndarray | int = 1
+) -> _Filaments:
     """Nearly square filaments, the same number in each of `blocks` along R and Z."""
     size = np.array(rectangle.size)
     spacing = min(spacing, max(size.min(), spacing / 3))

@@ -82,7 +82,11 @@ def build_operators(machine: Machine, grade: Grade) -> Operators:
     cache_compiled_code()
     magnetic = machine.model_dump_json()
     arrays = cached("operators", f"{magnetic}{grade}", _CODE, lambda: _assemble(machine, grade))
-    counts = (len(machine.coils), arrays["passive_patterns"].shape[1], arrays["cluster_forms"].shape[1])
+    counts = (
+        len(machine.coils),
+        arrays["passive_patterns"].shape[1],
+        arrays["cluster_forms"].shape[1],
+    )
     on_device = {name: jnp.asarray(array) for name, array in arrays.items()}
     return Operators(grade=grade, counts=counts, probe_count=len(machine.probe_table), **on_device)
 
@@ -130,7 +134,12 @@ def _with_iron(
 ) -> tuple[FluxAt, np.ndarray, Arrays]:
     """The flux and inductance of the circuits, the iron's modes and its images."""
     if machine.iron is None:
-        empty = {"bh_curve": (0, 4), "iron_peaks": (0,), "cluster_volumes": (0,), "cluster_forms": (0, 0, 0)}
+        empty = {
+            "bh_curve": (0, 4),
+            "iron_peaks": (0,),
+            "cluster_volumes": (0,),
+            "cluster_forms": (0, 0, 0),
+        }
         arrays = {name: np.zeros(shape) for name, shape in empty.items()}
         return conductors.flux_at, conductors.inductance(), arrays
 
@@ -138,7 +147,9 @@ def _with_iron(
     reduce: Callable[[], IronModel] = functools.partial(
         reduce_iron, machine, machine.iron, conductors, mesh
     )
-    model = IronModel(**cached("iron", machine.model_dump_json(), _IRON_CODE, lambda: vars(reduce())))
+    model = IronModel(
+        **cached("iron", machine.model_dump_json(), _IRON_CODE, lambda: vars(reduce()))
+    )
     modes, images = model.mode_flux[:, : grade.iron_modes], model.image_flux[:, : grade.iron_images]
     correction = np.c_[model.circuit_flux, modes, images]
     circuits = len(conductors.resistance)

@@ -106,26 +106,36 @@ def iron_error(operators: Operators, used: IronFlux, found: IronFlux) -> Float[A
     return ((operators.iron_peaks * (found - used)) ** 2).sum()
 
 
-def damp_iron(operators: Operators, response: Response, used: IronFlux, found: IronFlux) -> IronFlux:
+def damp_iron(
+    operators: Operators, response: Response, used: IronFlux, found: IronFlux
+) -> IronFlux:
     """Go towards `found` for as long as the energy falls.
 
     A whole Newton step from below the knee would land far into saturation, and can cycle.
     """
     if not len(used):
         return used
-    operators, response, start, step = jax.lax.stop_gradient((operators, response, used, found - used))
+    operators, response, start, step = jax.lax.stop_gradient(
+        (operators, response, used, found - used)
+    )
     pulls = contract("cij,jk->cik", operators.cluster_forms, jnp.c_[start, step])
-    at_start, across, along = ((pulls[..., i] * x).sum(1) for i, x in ((0, start), (0, step), (1, step)))
+    at_start, across, along = (
+        (pulls[..., i] * x).sum(1) for i, x in ((0, start), (0, step), (1, step))
+    )
     fractions = jnp.append(0.8 ** jnp.arange(32, dtype=used.dtype), 0)[:, None]
     squared = jnp.maximum(at_start + fractions * (2 * across + fractions * along), 0)
     secant = magnetisation.reluctivity(operators.bh_curve, squared.ravel(), jnp)[0]
-    in_iron = operators.cluster_volumes * secant.reshape(squared.shape) * (across + fractions * along)
+    in_iron = (
+        operators.cluster_volumes * secant.reshape(squared.shape) * (across + fractions * along)
+    )
     # The energy's slope along the step. The linearised one is zero at its end.
     in_air = step @ response.circuits.iron_reluctance @ step
     descent = in_air + step @ step - step @ response.iron_slope @ step
     slopes = (in_iron - in_iron[-1]).sum(axis=1) + fractions[:, 0] * in_air - descent
     fraction = jnp.where(slopes < 0.3 * descent, fractions[:, 0], fractions[-2, 0]).max()
-    return used + jnp.where(iron_error(operators, start, start + step) < 1e-3, 1, fraction) * (found - used)
+    return used + jnp.where(iron_error(operators, start, start + step) < 1e-3, 1, fraction) * (
+        found - used
+    )
 
 
 def _cluster_fields(operators: Operators, flux: IronFlux) -> tuple[Array, Array, Array]:

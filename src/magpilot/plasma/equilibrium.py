@@ -111,5 +111,7 @@ def improve(
     most = state.flux.size**0.5 / 70  # cells: half of one at training grade
     for axis, (shift, slope) in enumerate(zip(shifts, slopes, strict=True)):
         cells = (imbalance * slope).sum() / jnp.maximum((shift * slope).sum(), 1e-12)
-        improved += (jnp.clip(cells / stiffness[axis], -most, most) - _OVER_RELAXATION * cells) * shift
+        improved += (
+            jnp.clip(cells / stiffness[axis], -most, most) - _OVER_RELAXATION * cells
+        ) * shift
     return improved

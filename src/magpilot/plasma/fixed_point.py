@@ -84,7 +84,9 @@ def _converge_jvp(primals: Any, tangents: Any, *, tolerance: float, limit: int) 
 
     def solve(apply: Callable[[Array], Array], right: Array) -> Array:
         gmres = jax.scipy.sparse.linalg.gmres
-        return gmres(apply, right, tol=tolerance, restart=40, maxiter=5, solve_method="incremental")[0]
+        return gmres(
+            apply, right, tol=tolerance, restart=40, maxiter=5, solve_method="incremental"
+        )[0]
 
     _, forcing = eqx.filter_jvp(lambda call: call(solution)[0], (one_pass,), (tangents[0],))
     forcing = jax.tree.map(lambda x, t: jnp.zeros_like(x) if t is None else t, solution, forcing)

@@ -98,7 +98,9 @@ def resample(curve: Polygon, count: int) -> Polygon:
     curve = np.roll(curve, -np.where(rises, curve[:, 0], -np.inf).argmax(), axis=0)
     below, above = curve[:2]
     start = below + (above - below) * (polygons.centroid(curve)[1] - below[1]) / (above - below)[1]
-    return polygons.along_path(np.vstack([start, curve[1:], below, start]), np.arange(count) / count)
+    return polygons.along_path(
+        np.vstack([start, curve[1:], below, start]), np.arange(count) / count
+    )
 
 
 def _with_vertex(points: Polygon, x_point: np.ndarray) -> Polygon:

@@ -18,7 +18,9 @@ _BISECTIONS = 20
 def boundary(operators: Operators, state: Equilibrium) -> Float[Array, "point 2"]:
     """The last closed flux surface, anticlockwise from its X-point or its contact with the wall."""
     topology, count = state.topology, _RAYS * operators.grade.refinement
-    outward = jax.lax.stop_gradient(jnp.vstack([topology.limit_point, topology.x_points]) - topology.axis)
+    outward = jax.lax.stop_gradient(
+        jnp.vstack([topology.limit_point, topology.x_points]) - topology.axis
+    )
     bearings = jnp.arctan2(outward[:, 1], outward[:, 0])
     angles = bearings[0] + jnp.arange(count, dtype=bearings.dtype) * (2 * jnp.pi / count)
     # A ray goes straight to each X-point, so that the polygon cuts no corner of a double null.
