@@ -36,7 +36,8 @@ class FullIron:
         """The farthest that the boundary moves, at the same currents, with the full iron."""
         operators, limits = self.operators, self.machine.current_limits
         lower, upper = jnp.asarray(limits).at[:, 0].set(coil_a)
-        freedom = CoilFreedom(lower, upper, 0 * lower, jnp.asarray(4e-3 / np.ptp(limits, axis=0)))
+        pull = jnp.asarray(4e-3 / np.ptp(limits, axis=0))
+        freedom = CoilFreedom(lower, upper, 0 * lower, pull, self.machine.voltage_limits)
         current = jnp.asarray(current)
         start = Past.none(operators), InverseGuess.cold(operators, target)
         _, reduced = solve_inverse(

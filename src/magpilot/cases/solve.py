@@ -112,7 +112,8 @@ class _Solver:
         operators, target = self.operators, shape.target(_TARGET_POINTS)
         limits = self.machine.current_limits
         lower, upper = jnp.where(is_held, currents, limits)
-        freedom = CoilFreedom(lower, upper, 0 * lower, jnp.asarray(_PULL / np.ptp(limits, axis=0)))
+        pull = jnp.asarray(_PULL / np.ptp(limits, axis=0))
+        freedom = CoilFreedom(lower, upper, 0 * lower, pull, jnp.asarray(self.machine.voltage_limits))
         _, state = solve_inverse(
             operators,
             Circuits.build(operators, None, coils_held=True),

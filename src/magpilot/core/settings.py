@@ -1,7 +1,7 @@
 """The base of all settings, and the way from a TOML file to them."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -42,6 +42,18 @@ Point = tuple[NonNegative, Number]  # R, Z in m
 
 # For a choice among names, in any letter case.
 AnyCase = BeforeValidator(lambda name: name.strip().lower() if isinstance(name, str) else name)
+
+
+def one_of(kind: str, choices: Collection[str]) -> AfterValidator:
+    """For a name that must be among `choices`, in any letter case."""
+
+    def check(name: str) -> str:
+        if name.strip().lower() not in choices:
+            raise ValueError(unknown(kind, name, choices))
+        return name.strip().lower()
+
+    return AfterValidator(check)
+
 
 _End = TypeVar("_End")
 # [lowest, highest], or one number for both.
@@ -93,7 +105,7 @@ def validate(kind: type[SettingsT], table: Mapping[str, Any], source: object) ->
     except pydantic.ValidationError as faults:
         fault = faults.errors()[0]
         field = "".join(
-            f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"]
+            f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"] if part != "[key]"
         ).lstrip(".")
         if fault["type"] == "missing":
             problem = "is missing. Add it."

@@ -257,6 +257,18 @@ class Machine(FileSettings):
         return np.array([coil.current_limits for coil in self.coils]).T
 
     @property
+    def voltage_limits(self) -> np.ndarray:
+        return np.array([coil.voltage_limit for coil in self.coils])
+
+    @property
+    def delays(self) -> np.ndarray:
+        return np.array([coil.delay for coil in self.coils])
+
+    def operating_limits(self, margin: float) -> np.ndarray:
+        """Each current limit, moved inward by what `margin` takes off its size."""
+        return self.current_limits + (1 - margin) * np.abs(self.current_limits) * [[1], [-1]]
+
+    @property
     def probe_table(self) -> np.ndarray:
         """R, Z and angle, for each probe."""
         return np.concatenate([np.zeros((0, 3)), *(row.probes() for row in self.probes)])
@@ -287,7 +299,7 @@ class Machine(FileSettings):
         self, currents: np.ndarray, is_given: np.ndarray, margin: float, source: object, field: str
     ) -> None:
         """Refuse a given current that is outside this fraction of its coil's limits."""
-        low, high = margin * self.current_limits
+        low, high = self.operating_limits(margin)
         for index in np.flatnonzero(is_given & ((currents < low) | (currents > high))):
             raise InputError(
                 source,

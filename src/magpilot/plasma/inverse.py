@@ -3,7 +3,7 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Shaped
 from scipy.constants import mu_0
 
 from magpilot.core import polygons
@@ -28,12 +28,14 @@ from magpilot.plasma.profile import Profile
 Coils = Float[Array, " coil"]
 
 _MAX_PASSES = 200
+_VOLTAGE_COST = 8e-4  # the error that a supply's whole voltage is worth, over the plasma's radius
+_OVER_VOLTAGE = 100  # how much more steeply the cost rises past the limit
 
 
 class Target(eqx.Module):
     boundary: Float[Array, "point 2"]
     x_points: Float[Array, "2 2"]  # lower, upper
-    has_x_points: Bool[Array, " 2"]
+    has_x_points: Shaped[Array, " 2"]  # true or false, or a weight between 0 and 1
 
     @property
     def half_axes(self) -> Float[Array, " 2"]:
@@ -47,6 +49,7 @@ class CoilFreedom(eqx.Module):
     upper: Coils
     rest: Coils  # A: the currents are drawn towards these
     pull: Coils  # m/A: the boundary error that costs as much as an ampere away from rest
+    voltage_limits: Coils  # V. They apply only if there is a past.
 
 
 class Past(eqx.Module):
@@ -156,9 +159,23 @@ class _InversePass(eqx.Module):
         resistance = plasma_resistance(self.operators, guess.distribution, self.past.resistivity)
         ohm = (guess.distribution * (current * own_flux - self.past.flux)).sum()
         ohm += (linkage * sources).sum() / current + self.circuits.step * resistance * current
-        ohm = jnp.append(ohm, linkage / current) * self.past.exists * 3 / slope
-        rows = jnp.vstack([flux, gradient, ohm])
+        ohm = jnp.append(ohm, linkage / current) * 3 / slope
+        in_time = jnp.vstack([self._voltage_errors(linkage, sources), ohm]) * self.past.exists
+        rows = jnp.vstack([flux, gradient, in_time])
         return rows[:, 0], rows[:, 1:]
+
+    def _voltage_errors(self, linkage: Array, sources: Array) -> Float[Array, "coil 1+source"]:
+        operators, before, coils = self.operators, self.past.currents, self.operators.coils
+        step = jnp.where(self.past.exists, self.circuits.step, 1)
+        impedance = (operators.inductance / step + jnp.diag(operators.resistance))[coils]
+        voltages = contract("cs,s->c", impedance, sources - before.sources)
+        voltages += ((linkage - before.plasma_linkage) / step)[coils]
+        voltages += (operators.resistance * before.sources)[coils]
+        costs = _OVER_VOLTAGE * self._voltage_cost() / self.freedom.voltage_limits
+        return costs[:, None] * jnp.c_[voltages, impedance]
+
+    def _voltage_cost(self) -> Float[Array, ""]:
+        return _VOLTAGE_COST * self.target.half_axes[0]
 
     def _fit(
         self, guess: InverseGuess, errors: Array, by_coil: Array, in_medium: Array
@@ -168,18 +185,22 @@ class _InversePass(eqx.Module):
         Shape errors are weighed with the Jacobian of the linear medium. The true one jumps at
         the iron's knee, and so would the best currents: the iteration would cycle across it.
         """
-        pull, present = self.freedom.pull, guess.coil_currents
-        weighing = in_medium.at[-1].set(by_coil[-1]) / pull  # The last error is Ohm's law.
-        shape_hessian = contract("ec,ed->cd", weighing, by_coil / pull)
-        shape_gradient = contract("ec,e->c", weighing, errors)
+        free, present, count = self.freedom, guess.coil_currents, len(guess.coil_currents)
+        # The unknowns are the currents, then each voltage's part within its limit, all as costs.
+        # The voltage errors, just before Ohm's law, are what the second lot leave over.
+        within = -_OVER_VOLTAGE * jnp.eye(len(errors), count, count + 1 - len(errors), errors.dtype)
+        weighing = jnp.c_[in_medium.at[-1].set(by_coil[-1]) / free.pull, within]
+        hessian = contract("ec,ed->cd", weighing, jnp.c_[by_coil / free.pull, within])
+        gradient = contract("ec,e->c", weighing, errors)
+        most = jnp.full_like(present, self._voltage_cost())
         change = minimise_within(
-            shape_hessian + jnp.eye(len(pull), dtype=pull.dtype),
-            shape_gradient + (present - self.freedom.rest) * pull,
-            (self.freedom.lower - present) * pull,
-            (self.freedom.upper - present) * pull,
+            hessian + jnp.eye(2 * count, dtype=errors.dtype),
+            gradient + jnp.pad((present - free.rest) * free.pull, (0, count)),
+            jnp.append((free.lower - present) * free.pull, -most),
+            jnp.append((free.upper - present) * free.pull, most),
         )
-        shape_gradient += contract("cd,d->c", shape_hessian, change)
-        return change / pull, present + (change + shape_gradient) / pull
+        to_neutral = change + gradient + contract("cd,d->c", hessian, change)
+        return change[:count] / free.pull, present + to_neutral[:count] / free.pull
 
 
 def _readings(operators: Operators, target: Target, flux: Field) -> Float[Array, " reading"]:

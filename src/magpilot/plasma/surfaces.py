@@ -32,6 +32,19 @@ def boundary(operators: Operators, state: Equilibrium) -> Float[Array, "point 2"
     return (topology.axis + radii[:, None] * rays).at[0].set(topology.limit_point)
 
 
+def strike_points(operators: Operators, state: Equilibrium) -> Float[Array, "2 2"]:
+    """Where the separatrix meets the wall nearest a diverted plasma's X-point, inner one first."""
+    topology, wall = state.topology, operators.wall_points
+    excess = state.flux_map(wall) - topology.boundary_flux
+    following = jnp.roll(excess, -1)
+    crosses = (excess > 0) != (following > 0)
+    share = excess / jnp.where(crosses, excess - following, 1)
+    points = wall + share[:, None] * polygons.edges(wall, jnp)
+    distances = jnp.where(crosses, jnp.linalg.norm(points - topology.limit_point, axis=1), jnp.inf)
+    nearest = points[jnp.argsort(distances)[:2]]
+    return nearest[jnp.argsort(nearest[:, 0])]
+
+
 def safety_factor(
     operators: Operators, state: Equilibrium, r_b_toroidal: Array | float, level: float = 0.95
 ) -> Float[Array, ""]:

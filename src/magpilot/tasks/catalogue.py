@@ -1,0 +1,56 @@
+"""Finding a task by name or path, with its bases and the user's overrides."""
+
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from magpilot.core.errors import InputError, unknown
+from magpilot.core.settings import Table, merge, nest, read_toml, validate
+from magpilot.machine.description import built_in_machines
+from magpilot.tasks.tokamak.scenario import Scenario
+from magpilot.tasks.tokamak.settings import TokamakSettings
+
+_BUILT_IN = Path(str(resources.files("magpilot.tasks") / "built_in"))
+_MAX_BASES = 20
+
+
+def built_in_tasks() -> dict[str, str]:
+    """Each name, with the first line of its file."""
+    return {
+        path.stem: path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+        for path in sorted(_BUILT_IN.glob("*.toml"))
+    }
+
+
+def load_scenario(task: str | Path, overrides: Mapping[str, Any] | None = None) -> Scenario:
+    """`overrides` has dotted keys, as `--set` does. Nothing is solved yet."""
+    table = merge(_read(_find(str(task), None), _MAX_BASES), _located(nest(overrides or {}), Path()))
+    source = f"{task} with --set" if overrides else task
+    return Scenario.check(validate(TokamakSettings, table, source), source)
+
+
+def _find(name: str, named_in: Path | None) -> Path:
+    if name.lower() in built_in_tasks():
+        return _BUILT_IN / f"{name.lower()}.toml"
+    path = (named_in.parent if named_in else Path()) / Path(name).expanduser()
+    if path.is_file() or path.suffix:
+        return path
+    raise InputError(named_in, "base" if named_in else "", unknown("task", name, built_in_tasks()))
+
+
+def _read(path: Path, bases_left: int) -> Table:
+    table = _located(read_toml(path), path.parent)
+    if (base := table.pop("base", None)) is None:
+        return table
+    if not bases_left:
+        raise InputError(path, "base", "leads round in a circle. Base it on a built-in task.")
+    return merge(_read(_find(str(base), path), bases_left - 1), table)
+
+
+def _located(table: Table, folder: Path) -> Table:
+    """A machine's path is relative to the file that names it, which may be a base."""
+    name = table.get("machine")
+    if not isinstance(name, str) or name.lower() in built_in_machines():
+        return table
+    return table | {"machine": str((folder / Path(name).expanduser()).absolute())}

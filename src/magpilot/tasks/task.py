@@ -1,0 +1,55 @@
+"""A task is a pure `reset` and `step`, written for one episode."""
+
+import enum
+from typing import Any, Protocol
+
+import equinox as eqx
+import jax
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+Key = UInt32[Array, " 2"]  # JAX's raw keys, which can be stored like any other array
+
+
+def training_key(seed: int) -> Key:
+    return jax.random.fold_in(jax.random.PRNGKey(seed), 0)
+
+
+def evaluation_key(seed: int) -> Key:
+    """Of a stream of its own, so that no seed scores a controller on its training episodes."""
+    return jax.random.fold_in(jax.random.PRNGKey(seed), 1)
+
+
+class Status(enum.IntEnum):
+    RUNNING = 0
+    TIME_LIMIT = 1
+    COIL_LIMIT = 2
+    LOW_Q95 = 3
+    SOLVER_FAILURE = 4
+
+
+class Outcome(eqx.Module):
+    observation: Any
+    reward: Float[Array, ""]
+    loss: Float[Array, ""]  # falls as the reward rises, and keeps a slope where that is flat
+    status: Int[Array, ""]
+    errors: dict[str, Float[Array, ""]]  # cheap estimates, to show while training; NaN if moot
+
+    @property
+    def ended(self) -> Bool[Array, ""]:
+        return self.status != Status.RUNNING
+
+    @property
+    def failed(self) -> Bool[Array, ""]:
+        return self.status > Status.TIME_LIMIT
+
+
+class Task(Protocol):
+    """A pytree. All that changes, random keys included, is in the state."""
+
+    def reset(self, key: Key, anywhere: Bool[Array, ""]) -> tuple[Any, Any]:
+        """The state and the observation: at the start, or `anywhere` along the episode."""
+
+    def step(self, state: Any, action: Float[Array, " action"]) -> tuple[Any, Outcome]: ...
+
+    def trace(self, state: Any) -> dict[str, Array]:
+        """Named true values, for scores and reports. They may be slow."""

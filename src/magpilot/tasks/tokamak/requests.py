@@ -1,0 +1,48 @@
+"""The reference generator: what the snapshots ask of the plasma at each time."""
+
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array, Float
+from scipy.interpolate import make_interp_spline
+
+from magpilot.plasma.inverse import Target
+from magpilot.plasma.shapes import resample
+from magpilot.tasks.tokamak.settings import Snapshot
+
+BOUNDARY_POINTS = 32
+
+
+class Request(eqx.Module):
+    plasma_current: Float[Array, ""]  # A
+    target: Target
+    # Of the whole curve: the 32 points miss its extremes, an X-point most of all.
+    extent: Float[Array, " 2"]  # m, its width and height
+
+
+def interpolate(times: np.ndarray, known_times: np.ndarray, values: Any) -> Any:
+    """Linearly along the first axis, holding both ends."""
+    values = np.asarray(values, float)
+    if len(values) == 1:
+        return np.repeat(values, len(times), axis=0)
+    line = make_interp_spline(known_times, values, k=1)
+    return line(np.clip(times, known_times[0], known_times[-1]))
+
+
+def requests_at(snapshots: list[Snapshot], times: Float[np.ndarray, " time"]) -> Request:
+    """Stacked along time."""
+    known = np.array([snapshot.time for snapshot in snapshots])
+    curves = [snapshot.curve() for snapshot in snapshots]
+    x_points, has_x_points = map(np.array, zip(*(s.x_point_slots() for s in snapshots), strict=True))
+    target = Target(
+        boundary=interpolate(times, known, [resample(curve, BOUNDARY_POINTS) for curve in curves]),
+        x_points=interpolate(times, known, x_points),
+        # Only where the snapshots on both sides have one.
+        has_x_points=interpolate(times, known, has_x_points) > 1 - 1e-9,
+    )
+    return Request(
+        plasma_current=interpolate(times, known, [snapshot.current for snapshot in snapshots]),
+        target=target,
+        extent=interpolate(times, known, [np.ptp(curve, axis=0) for curve in curves]),
+    )

@@ -1,0 +1,130 @@
+"""A checked task file with its machine and its plan, from which tasks are built."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from magpilot.control.signals import Reference
+from magpilot.core import polygons
+from magpilot.core.errors import InputError
+from magpilot.machine.description import Machine, load_machine
+from magpilot.machine.grade import Grade
+from magpilot.tasks.tokamak import reach
+from magpilot.tasks.tokamak.errors import Goal
+from magpilot.tasks.tokamak.plan import Plan, make_plan, plan_times
+from magpilot.tasks.tokamak.requests import Request, requests_at
+from magpilot.tasks.tokamak.sensors import Sensors
+from magpilot.tasks.tokamak.settings import TokamakSettings
+from magpilot.tasks.tokamak.solved_path import solved_snapshots
+from magpilot.tasks.tokamak.task import TokamakTask
+from magpilot.tasks.tokamak.twin import Twin
+
+_HARMONICS = 3
+_RATE_STEPS = 300  # A change that takes this many steps has a rate as great as itself.
+
+
+@dataclass(frozen=True)
+class Scenario:
+    settings: TokamakSettings
+    machine: Machine
+    source: object  # what to call the task in a message
+
+    @classmethod
+    def check(cls, settings: TokamakSettings, source: object) -> "Scenario":
+        """Everything that can be refused without a solve."""
+        machine = load_machine(settings.machine, Path(str(source)))
+        field = "initial.coil_currents"
+        currents, is_given = machine.by_coil(settings.initial.coil_currents, source, field)
+        machine.check_currents(currents, is_given, settings.limits.margin, source, field)
+        if not machine.sensor_names:
+            raise InputError(source, "machine", "has no sensors. Add probes or flux loops to it.")
+        reach.check_inside(settings, machine, source)
+        return cls(settings, machine, source)
+
+    def with_path(self) -> "Scenario":
+        """With a solved path, if one is asked for, written out as snapshots."""
+        if self.settings.path == "straight":
+            return self
+        snapshots = solved_snapshots(self.settings, self.machine, self.source)
+        settings = self.settings.model_copy(update={"path": "straight", "snapshots": snapshots})
+        return Scenario(settings, self.machine, self.source)
+
+    @cached_property
+    def plan(self) -> Plan:
+        requests = requests_at(self.settings.snapshots, plan_times(self.settings))
+        return make_plan(self.settings, self.machine, requests, self.source)
+
+    @cached_property
+    def times(self) -> Float[np.ndarray, " step"]:
+        return self.settings.time_step * np.arange(self.settings.steps + 1)
+
+    @cached_property
+    def requests(self) -> Request:
+        return requests_at(self.settings.snapshots, self.times)
+
+    @property
+    def voltage_limits(self) -> np.ndarray:
+        return self.settings.limits.margin * self.machine.voltage_limits
+
+    @property
+    def typical_current(self) -> float:
+        return float(np.abs(self.requests.plasma_current).max())
+
+    def out_of_reach(self) -> list[str]:
+        return reach.out_of_reach(self.settings, self.machine, self.plan)
+
+    def task(self, grade: Grade) -> TokamakTask:
+        """Call this, and use its result, inside `grade.precision()`."""
+        settings = self.settings
+        twin = Twin.build(settings, self.machine, self.plan, grade)
+        arrays = (self.goals(), self._schedule(twin.sensors), np.asarray(settings.limits.q95))
+        goals, schedule, least_q95 = jax.tree.map(jnp.asarray, arrays)
+        return TokamakTask(twin, goals, schedule, least_q95, settings.reward)
+
+    def goals(self) -> Goal:
+        plan, times, requests, step = self.plan, self.times, self.requests, self.settings.time_step
+        nearest = np.rint(plan.at(times, np.arange(len(plan.time)))).astype(int)
+        limits = self.machine.operating_limits(self.settings.limits.margin)
+        is_requested = np.asarray(requests.target.has_x_points).any(axis=1)
+        values = {
+            "centroid": plan.at(times, plan.centroid),
+            # These jump, so they are not interpolated.
+            "limit_point": plan.boundary[nearest, 0],
+            "strike_points": plan.strike_points[nearest],
+            "has_strike_points": is_requested & ~plan.limited[nearest],
+            "coil_currents": plan.at(times, plan.coil_currents),
+            "coil_limits": np.tile(limits, (len(times), 1, 1)),
+            "voltages": plan.voltages(self.machine, times - step, step),
+            "voltage_limits": np.tile(self.voltage_limits, (len(times), 1)),
+        }
+        return Goal(**vars(requests), **values)
+
+    def _schedule(self, sensors: Sensors) -> Reference:
+        plan, times, settings = self.plan, self.times, self.settings
+        readings = np.c_[plan.sensors, plan.coil_currents]
+        ages = settings.time_step * np.arange(len(sensors.taps))
+        lines = np.stack([plan.at(times - age, readings) for age in ages], axis=1)
+        voltages = plan.feed_forward(settings, self.machine, times)
+        features = [
+            self._request_features(),
+            self.requests.target.has_x_points,
+            2 * plan.at(times, plan.coil_currents) / np.ptp(self.machine.current_limits, axis=0),
+            2 * voltages / self.voltage_limits,
+        ]
+        measurements = jax.jit(jax.vmap(Sensors.exact, (None, 0)))(sensors, lines)
+        return Reference(times, measurements, voltages, np.hstack(features))
+
+    def _request_features(self) -> Float[np.ndarray, "step feature"]:
+        """The boundary's first harmonics and the current, with their rates. Time is not one."""
+        boundary = self.requests.target.boundary - polygons.centroid(self.machine.wall_polygon)
+        spectrum = np.fft.rfft(boundary, axis=1, norm="forward")[:, : _HARMONICS + 1]
+        shape = np.hstack([spectrum.real, spectrum.imag[:, 1:]]).reshape(len(boundary), -1)
+        millions = np.asarray(self.requests.plasma_current) / 1e6
+        values = np.c_[8 * shape / self.machine.size, np.arcsinh(millions)]
+        rates = _RATE_STEPS * np.diff(values, axis=0, append=values[-1:])
+        return np.c_[values, np.arcsinh(rates)]

@@ -1,0 +1,107 @@
+"""The task file. See docs/task-file.md."""
+
+import itertools
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from magpilot.core.settings import (
+    AnyCase,
+    FileSettings,
+    NonNegative,
+    NonZero,
+    Number,
+    Positive,
+    Range,
+    Settings,
+)
+from magpilot.plasma.settings import Alpha, Beta, Gamma, Model, Resistivity
+from magpilot.plasma.shapes import Shape
+from magpilot.tasks.tokamak.rewards import RewardSettings
+
+MAX_STEPS = 20_000
+MAX_SNAPSHOTS = 1_000
+MAX_DURATION = 100.0  # s
+
+Delay = Annotated[NonNegative, Field(le=0.05)]  # s
+
+
+class Snapshot(Shape):
+    time: NonNegative  # s
+    current: NonZero  # A
+
+
+class ProfileRanges(Settings):
+    alpha: Range[Alpha] = (1.0, 2.2)
+    beta: Range[Beta] = (0.1, 1.15)
+    gamma: Range[Gamma] = (0.9, 2.0)
+    r0: Positive | None = None  # m; by default the radius of the wall's centroid
+
+
+class PlasmaRanges(Settings):
+    """Each episode draws uniformly from each range. The plan is made for their middles."""
+
+    r_b_toroidal: NonZero  # T m
+    model: Model = "lumped"
+    profile: ProfileRanges = ProfileRanges()
+    resistivity: Range[Resistivity] = (2e-8, 1e-7)  # ohm m
+
+
+class Initial(Settings):
+    coil_currents: dict[str, Number] = Field(default_factory=dict)  # A per turn
+
+
+class Limits(Settings):
+    margin: Annotated[Positive, Field(le=1)] = 0.9  # of the coils' currents and voltages
+    q95: NonNegative = 2.0
+
+
+class SupplySettings(Settings):
+    extra_delay: Delay = 0.0  # on top of each coil's own
+
+
+class Noise(Settings):
+    """Standard deviations, drawn afresh at each step."""
+
+    probes: NonNegative = 1e-4  # T
+    loops: NonNegative = 1e-4  # Wb
+    coil_currents: NonNegative = 25.0  # A
+    probe_rates: NonNegative = 0.05  # T/s
+    loop_voltage: NonNegative = 0.3  # V
+
+
+class SensorSettings(Settings):
+    delay: Delay = 0.0005  # of the probes and the flux loops
+    noise: Noise = Noise()
+
+
+class TokamakSettings(FileSettings):
+    machine: str
+    duration: Annotated[Positive, Field(le=MAX_DURATION)]  # s
+    time_step: Annotated[Number, Field(ge=1e-5, le=0.01)] = 0.001  # s
+    path: Annotated[Literal["straight", "solved"], AnyCase] = "straight"
+    plasma: PlasmaRanges
+    initial: Initial = Initial()
+    limits: Limits = Limits()
+    supplies: SupplySettings = SupplySettings()
+    sensors: SensorSettings = SensorSettings()
+    reward: RewardSettings = Field(default_factory=lambda: RewardSettings.model_validate({}))
+    agent: dict[str, Any] = Field(default_factory=dict)  # The chosen agent checks these.
+    snapshots: Annotated[list[Snapshot], Field(min_length=1, max_length=MAX_SNAPSHOTS)]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.steps > MAX_STEPS:
+            raise ValueError(f"duration: needs over {MAX_STEPS:,} steps. Give it in seconds.")
+        if abs(self.steps * self.time_step - self.duration) > 1e-6 * self.duration:
+            raise ValueError(f"duration: make it a whole number of {self.time_step:g} s steps.")
+        for index, (before, after) in enumerate(itertools.pairwise(self.snapshots), start=1):
+            if after.time <= before.time:
+                raise ValueError(f"snapshots[{index}].time: list the snapshots by rising time.")
+            if after.current * before.current < 0:
+                raise ValueError(f"snapshots[{index}].current: give every current the same sign.")
+        return self
+
+    @property
+    def steps(self) -> int:
+        return round(self.duration / self.time_step)

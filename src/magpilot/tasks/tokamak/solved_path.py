@@ -1,0 +1,70 @@
+"""Snapshots that the machine can really make, between the user's own."""
+
+import numpy as np
+
+from magpilot.core import polygons
+from magpilot.machine.description import Machine
+from magpilot.plasma.inverse import Target
+from magpilot.plasma.shapes import resample
+from magpilot.tasks.tokamak.plan import PLAN_STEP, Plan, make_plan, plan_times
+from magpilot.tasks.tokamak.requests import BOUNDARY_POINTS, Request, interpolate, requests_at
+from magpilot.tasks.tokamak.settings import MAX_SNAPSHOTS, Snapshot, TokamakSettings
+
+_MOST_ADDED = 15  # between two of the user's snapshots
+_TOLERANCE = 1e-4  # of the machine's size, for the straight lines between those added
+
+
+def solved_snapshots(settings: TokamakSettings, machine: Machine, source: object) -> list[Snapshot]:
+    """Keep the user's snapshots, and add the nearest plasmas to the straight line between them."""
+    times, given = plan_times(settings), settings.snapshots
+    plan = make_plan(settings, machine, _fading_x_points(given, times), source)
+    outlines = np.array([resample(outline, BOUNDARY_POINTS) for outline in plan.boundary])
+    currents = requests_at(given, times).plasma_current
+
+    path = given[:1]
+    for last in given[1:]:
+        ends = requests_at([path[-1], last], np.array([path[-1].time, last.time])).target.boundary
+        between = np.flatnonzero(
+            (times > path[-1].time + PLAN_STEP / 2) & (times < last.time - PLAN_STEP / 2)
+        )
+        line_times = np.r_[path[-1].time, times[between], last.time]
+        line = np.concatenate([ends[:1], outlines[between], ends[1:]])
+        most = min(_MOST_ADDED, MAX_SNAPSHOTS // len(given) - 1)
+        for index in between[_corners(line_times, line, most, _TOLERANCE * machine.size) - 1]:
+            path.append(_snapshot(plan, index, float(currents[index]), outlines[index]))
+        path.append(last)
+    return path
+
+
+def _fading_x_points(snapshots: list[Snapshot], times: np.ndarray) -> Request:
+    """Ask for each X-point more and more as its snapshot nears, so that the coils need not jump."""
+    request, known = requests_at(snapshots, times), np.array([s.time for s in snapshots])
+    slots, is_asked = map(np.array, zip(*(s.x_point_slots() for s in snapshots), strict=True))
+    shares = interpolate(times, known, is_asked)
+    x_points = interpolate(times, known, slots * is_asked[..., None])
+    x_points = np.where(
+        shares[..., None] > 0, x_points / np.maximum(shares, 1e-12)[..., None], request.target.x_points
+    )
+    target = Target(request.target.boundary, x_points, shares**8)
+    return Request(request.plasma_current, target, request.extent)
+
+
+def _corners(times: np.ndarray, outlines: np.ndarray, most: int, tolerance: float) -> np.ndarray:
+    """The inner outlines that straight lines most need to pass through, to follow them all."""
+    kept = [0, len(times) - 1]
+    for _ in range(most):
+        straight = interpolate(times, times[kept], outlines[kept])
+        errors = np.array(list(map(polygons.distance, straight, outlines))) ** 2
+        if errors.mean(axis=1).max() < tolerance**2:
+            break
+        kept = sorted([*kept, int(errors.mean(axis=1).argmax())])
+    return np.array(kept[1:-1], int)
+
+
+def _snapshot(plan: Plan, index: int, current: float, outline: np.ndarray) -> Snapshot:
+    return Snapshot(
+        time=round(plan.time[index], 6),
+        current=round(current, 1),
+        boundary=outline.round(4).tolist(),
+        x_points=[] if plan.limited[index] else plan.boundary[index, :1].round(4).tolist(),
+    )

@@ -1,0 +1,104 @@
+"""Magnetic control: a plant, with references, rewards and limits."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from magpilot.control.signals import Measurements, Reference, Voltages
+from magpilot.core import trees
+from magpilot.tasks.task import Key, Outcome, Status
+from magpilot.tasks.tokamak.errors import ERRORS, Goal, mean_square
+from magpilot.tasks.tokamak.plant import Plant, Signals
+from magpilot.tasks.tokamak.rewards import RewardSettings
+
+SCORES = ("boundary", "plasma_current", "x_point", "elongation", "minor_radius")
+_ESTIMATES = {"boundary": "boundary_flux", "plasma_current": "plasma_current", "x_point": "x_point"}
+_FROM_THE_START = 0.25  # the share of episodes that start there, even if they may start anywhere
+
+
+class Observation(eqx.Module):
+    measurements: Measurements
+    reference: Reference
+
+
+class TokamakState(eqx.Module):
+    plant: Any
+    step: Int[Array, ""]
+
+
+class TokamakTask(eqx.Module):
+    plant: Plant
+    goals: Goal  # stacked: at the start, and after each step
+    schedule: Reference  # likewise
+    least_q95: Float[Array, ""]
+    reward: RewardSettings = eqx.field(static=True)
+
+    @property
+    def steps(self) -> int:
+        return len(self.schedule.time) - 1
+
+    def reset(self, key: Key, anywhere: Bool[Array, ""]) -> tuple[TokamakState, Observation]:
+        key, step_key = jax.random.split(key)
+        share = (jax.random.uniform(step_key, dtype=jnp.float32) - _FROM_THE_START) / (1 - _FROM_THE_START)
+        step = (anywhere * jnp.maximum(share, 0) * self.steps).astype(jnp.int32)
+        goal = trees.take(self.goals, step)
+        state = TokamakState(self.plant.reset(key, step, goal.plasma_current, goal.target), step)
+        return state, self._observe(state, self.plant.signals(state.plant))
+
+    def step(self, state: TokamakState, action: Voltages) -> tuple[TokamakState, Outcome]:
+        """Stepping on past the time limit holds the last request."""
+        step = jnp.minimum(state.step + 1, self.steps)
+        state = TokamakState(self.plant.step(state.plant, action), step)
+        signals, goal = self.plant.signals(state.plant), trees.take(self.goals, step)
+        status = self._status(state, signals, goal)
+        log_score, _ = self.reward.log_scores(signals, goal)
+        reward = self.reward.scale * jnp.exp(log_score)
+        return state, Outcome(
+            observation=self._observe(state, signals),
+            reward=jnp.where(status > Status.TIME_LIMIT, self.reward.on_failure, reward),
+            loss=-log_score,
+            status=status,
+            errors={
+                name: jnp.sqrt(mean_square(ERRORS[estimate](signals, goal)))
+                for name, estimate in _ESTIMATES.items()
+            },
+        )
+
+    def trace(self, state: TokamakState) -> dict[str, Array]:
+        signals, goal = self.plant.signals(state.plant), trees.take(self.goals, state.step)
+        topology, (width, height) = signals.topology, jnp.ptp(signals.boundary, axis=0)
+        _, components = self.reward.log_scores(signals, goal)
+        return {
+            "boundary": signals.boundary,
+            "axis": topology.axis,
+            "x_points": jnp.where(topology.has_x_points[:, None], topology.x_points, jnp.nan),
+            "limited": topology.limited,
+            "centroid": signals.centroid,
+            "plasma_current": signals.plasma_current,
+            "elongation": height / width,
+            "minor_radius": width / 2,
+            "q95": signals.q95,
+            "coil_currents": signals.coil_currents,
+            "voltages": signals.voltages,
+            **{f"{n}_error": jnp.sqrt(mean_square(ERRORS[n](signals, goal))) for n in SCORES},
+            **{f"{name}_score": jnp.exp(log) for name, log in components.items()},
+        }
+
+    def _observe(self, state: TokamakState, signals: Signals) -> Observation:
+        return Observation(signals.measurements, trees.take(self.schedule, state.step))
+
+    def _status(self, state: TokamakState, signals: Signals, goal: Goal) -> Int[Array, ""]:
+        lower, upper = goal.coil_limits
+        causes = {  # the gravest last
+            Status.TIME_LIMIT: state.step >= self.steps,
+            Status.LOW_Q95: signals.q95 < self.least_q95,
+            Status.COIL_LIMIT: ((signals.coil_currents < lower) | (signals.coil_currents > upper)).any(),
+            Status.SOLVER_FAILURE: ~signals.solved,
+        }
+        status = jnp.int32(Status.RUNNING)
+        for cause, applies in causes.items():
+            status = jnp.where(applies, jnp.int32(cause), status)
+        return status

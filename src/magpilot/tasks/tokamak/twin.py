@@ -1,0 +1,135 @@
+"""Our own plant: the free-boundary solver, with the machine's supplies and sensors."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from magpilot.control.signals import Layout, Voltages
+from magpilot.machine.description import Machine
+from magpilot.machine.grade import Grade
+from magpilot.machine.operators import Operators, build_operators
+from magpilot.plasma import surfaces
+from magpilot.plasma.circuits import Circuits
+from magpilot.plasma.equilibrium import Equilibrium
+from magpilot.plasma.evolution import PlasmaState, advance
+from magpilot.plasma.flux_map import centroid
+from magpilot.plasma.inverse import CoilFreedom, InverseGuess, Past, Target, solve_inverse
+from magpilot.plasma.profile import Profile
+from magpilot.tasks.task import Key
+from magpilot.tasks.tokamak.delays import Line, delay_taps, push, tap
+from magpilot.tasks.tokamak.plan import Plan, coil_freedom, profile_ranges
+from magpilot.tasks.tokamak.plant import Signals
+from magpilot.tasks.tokamak.sensors import Sensors
+from magpilot.tasks.tokamak.settings import TokamakSettings
+
+
+class TwinState(eqx.Module):
+    plasma: PlasmaState
+    requests: Line  # V
+    readings: Line
+    key: Key  # of this step's noise
+    solved: Bool[Array, ""]  # so far
+
+
+class Twin(eqx.Module):
+    operators: Operators
+    circuits: Circuits
+    sensors: Sensors
+    supply_taps: Float[Array, "age coil"]
+    voltage_limits: Voltages
+    r_b_toroidal: Float[Array, ""]  # T m
+    # What is needed to start an episode:
+    ranges: Float[Array, "2 5"]  # of alpha, beta, gamma, r0 and resistivity
+    static: Circuits
+    freedom: CoilFreedom
+    planned_currents: Float[Array, "step circuit"]  # of the coils, then the passive modes
+    requests_before: Float[Array, "step+age coil"]  # the feed-forward, from before the start
+
+    @classmethod
+    def build(cls, settings: TokamakSettings, machine: Machine, plan: Plan, grade: Grade) -> "Twin":
+        operators, step = build_operators(machine, grade), settings.time_step
+        taps = delay_taps((machine.delays + settings.supplies.extra_delay) / step)
+        times = step * np.arange(-len(taps), settings.steps)
+        passives = plan.passive_currents @ np.asarray(operators.passive_projection).T
+        arrays = {
+            "supply_taps": taps,
+            "voltage_limits": settings.limits.margin * machine.voltage_limits,
+            "r_b_toroidal": np.asarray(settings.plasma.r_b_toroidal),
+            "ranges": profile_ranges(settings, machine),
+            "freedom": coil_freedom(settings, machine, holding=True),
+            "planned_currents": plan.at(times[len(taps) :], np.c_[plan.coil_currents, passives]),
+            "requests_before": plan.feed_forward(settings, machine, times),
+        }
+        return cls(
+            operators=operators,
+            circuits=Circuits.build(operators, step, coils_held=False),
+            sensors=Sensors.build(Layout.of(machine), settings.sensors, step),
+            static=Circuits.build(operators, None, coils_held=True),
+            **jax.tree.map(jnp.asarray, arrays),
+        )
+
+    def reset(
+        self, key: Key, step: Int[Array, ""], plasma_current: Float[Array, ""], target: Target
+    ) -> TwinState:
+        operators, (key, draw_key) = self.operators, jax.random.split(key)
+        shares = jax.random.uniform(draw_key, (5,), jnp.float32)
+        *shape, resistivity = self.ranges[0] + shares * (self.ranges[1] - self.ranges[0])
+        profile = Profile(*shape)
+
+        planned, free = self.planned_currents[step], self.freedom
+        coils = planned[operators.coils]
+        lower, upper = jnp.where(free.lower == free.upper, coils, jnp.stack([free.lower, free.upper]))
+        past = Past.none(operators)
+        eddies = past.currents.sources.at[operators.passives].set(planned[operators.passives])
+        _, equilibrium = solve_inverse(
+            operators,
+            self.static,
+            profile,
+            plasma_current,
+            target,
+            CoilFreedom(lower, upper, coils, free.pull, free.voltage_limits),
+            eqx.tree_at(lambda p: p.currents.sources, past, eddies),
+            InverseGuess.cold(operators, target),
+        )
+        requests = jax.lax.dynamic_slice_in_dim(self.requests_before, step, len(self.supply_taps))
+        return TwinState(
+            plasma=PlasmaState.at_rest(equilibrium, profile, resistivity),
+            requests=requests[::-1],
+            readings=jnp.broadcast_to(self._read(equilibrium), self.sensors.taps.shape),
+            key=key,
+            solved=equilibrium.converged(operators),
+        )
+
+    def step(self, state: TwinState, request: Voltages) -> TwinState:
+        request = jnp.clip(request, -self.voltage_limits, self.voltage_limits)
+        requests = push(state.requests, request)
+        plasma = advance(self.operators, self.circuits, state.plasma, tap(self.supply_taps, requests))
+        return TwinState(
+            plasma=plasma,
+            requests=requests,
+            readings=push(state.readings, self._read(plasma.equilibrium)),
+            key=state.key + jnp.array([0, 1], jnp.uint32),  # Threefry needs only distinct keys.
+            solved=state.solved & ~plasma.failed(self.operators),
+        )
+
+    def signals(self, state: TwinState) -> Signals:
+        operators, equilibrium = self.operators, state.plasma.equilibrium
+        q95 = surfaces.safety_factor if operators.grade.passes is None else surfaces.quick_q95
+        return Signals(
+            measurements=self.sensors.measure(state.readings, state.key),
+            solved=state.solved,
+            plasma_current=equilibrium.plasma_current,
+            coil_currents=equilibrium.coil_currents(operators),
+            voltages=tap(self.supply_taps, state.requests),
+            centroid=centroid(operators, equilibrium.distribution),
+            q95=q95(operators, equilibrium, self.r_b_toroidal),
+            boundary=surfaces.boundary(operators, equilibrium),
+            flux_map=equilibrium.flux_map,
+            topology=equilibrium.topology,
+        )
+
+    def _read(self, equilibrium: Equilibrium) -> Float[Array, " reading"]:
+        operators = self.operators
+        return jnp.append(equilibrium.sensors(operators), equilibrium.coil_currents(operators))
