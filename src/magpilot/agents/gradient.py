@@ -1,151 +1,86 @@
-"""Learning by differentiating the loss through the simulator, over short windows.
+"""The `gradient` agent: a neural network, trained through the simulator."""
 
-The controller sees only measurements and references. The loss sees the true state.
-"""
+import itertools
+from typing import Annotated, ClassVar
 
-from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated, Any, ClassVar
-
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
 from pydantic import Field
 
-from magpilot.agents.agent import Round
-from magpilot.agents.soap import Soap
-from magpilot.agents.untrained import untrained_controller, with_random_hidden_layers
-from magpilot.control.controller import Controller
-from magpilot.control.neural import Layers, NeuralController
-from magpilot.core import trees
+from magpilot.agents.descent import Descent, DescentSettings
+from magpilot.control.controller import Controller, Parameters
+from magpilot.control.estimation import Estimator, typical_sizes
+from magpilot.control.neural import NeuralController
+from magpilot.control.signals import Layout
 from magpilot.core.settings import Positive, Settings
 from magpilot.machine.grade import TRAINING
-from magpilot.tasks import environment
-from magpilot.tasks.task import Key, Status, Task, training_key
+from magpilot.machine.operators import build_operators
 from magpilot.tasks.tokamak.scenario import Scenario
+from magpilot.tasks.tokamak.task import TokamakTask
 
-_WARM_UP = 10  # updates
-_GIVE_UP = 8.0  # the loss at which a plasma is too far gone to teach anything
+_INTEGRAL_STEPS = 30
+
+Width = Annotated[int, Field(ge=1, le=2048)]
 
 
-class GradientSettings(Settings):
-    plasmas: Annotated[int, Field(ge=1, le=4096)] = 8  # in each group
-    groups: Annotated[int, Field(ge=1, le=256)] = 2  # each has a thread
-    window: Annotated[int, Field(ge=4, le=512)] = 32  # steps
-    hidden: Annotated[list[Annotated[int, Field(ge=1, le=2048)]], Field(min_length=1, max_length=8)] = [128, 128]
+class GradientSettings(DescentSettings):
     learning_rate: Annotated[Positive, Field(le=1)] = 1e-3
+    hidden: Annotated[list[Width], Field(min_length=1, max_length=8)] = Field([128, 128])
 
 
-class Episode(eqx.Module):
-    state: Any
-    observation: Any
-    memory: Any
-
-
-class Learner(eqx.Module):
-    layers: Layers
-    optimiser: dict[str, Soap]
-    gradient_size: Float[Array, ""]  # a running mean, for clipping
-
-
-class GradientState(eqx.Module):
-    learner: Learner
-    groups: list[Episode]  # each is a batch
-    started: Int[np.ndarray, " group"]  # episodes
-    key: Key
-
-
-class GradientAgent:
+class GradientAgent(Descent):
     summary: ClassVar[str] = "A neural network, trained by gradients through the simulator."
     settings_type: ClassVar[type[Settings]] = GradientSettings
     controller_type: ClassVar[type[Controller]] = NeuralController
     default_minutes: ClassVar[float] = 3.0
 
     def __init__(self, scenario: Scenario, settings: GradientSettings) -> None:
-        self._settings, self._task = settings, scenario.task(TRAINING)
-        self._untrained = untrained_controller(scenario, self._task, settings.hidden)
+        task = scenario.task(TRAINING)
+        super().__init__(task, _blank_controller(scenario, task, settings.hidden), settings)
 
-    def start(self, seed: int) -> GradientState:
-        settings, key = self._settings, training_key(seed)
-        layers = with_random_hidden_layers(self._untrained.layers, seed)
-        learner = Learner(layers, {n: Soap.start(m) for n, m in layers.items()}, np.float32(np.inf))
-        groups = [
-            trees.stack([self._episode(key, group, number) for number in range(settings.plasmas)])
-            for group in range(settings.groups)
-        ]
-        return GradientState(learner, groups, np.full(settings.groups, settings.plasmas), key)
-
-    def controller(self, state: GradientState) -> NeuralController:
-        return eqx.tree_at(lambda c: c.layers, self._untrained, state.learner.layers)
-
-    def learn(self, state: GradientState, progress: float) -> tuple[GradientState, Round]:
-        settings, controller = self._settings, self.controller(state)
-
-        def collect(group: int) -> Any:
-            episodes, started = state.groups[group], int(state.started[group])
-            gradient, (episodes, is_over, sums) = _window(
-                controller.layers, controller, self._task, episodes, settings.window
-            )
-            for index in np.flatnonzero(is_over):
-                fresh = self._episode(state.key, group, started)
-                episodes, started = environment.put(episodes, np.asarray(index), fresh), started + 1
-            return gradient, episodes, started, sums
-
-        with ThreadPoolExecutor(settings.groups) as threads:
-            gradients, groups, started, sums = zip(*threads.map(collect, range(settings.groups)), strict=True)
-        rate = np.float32(settings.learning_rate * max(1 - progress, 0.02))
-        learner = _update(state.learner, gradients, rate)
-        totals = {name: np.sum([part[name] for part in sums], axis=0) for name in sums[0]}
-        metrics = {name: total / count if count else np.nan for name, (total, count) in totals.items()}
-        metrics = {n: np.sqrt(v) if n.endswith("_rmse") else v for n, v in metrics.items()}
-        steps = settings.groups * settings.plasmas * settings.window
-        return GradientState(learner, list(groups), np.array(started), state.key), Round(steps, metrics)
-
-    def _episode(self, key: Key, group: int, number: int) -> Episode:
-        number_of_all = np.asarray(number * self._settings.groups + group)
-        state, observation = environment.start(self._task, key, number_of_all, np.asarray(True))
-        return Episode(state, observation, self._untrained.initial_memory())
+    def first_parameters(self, seed: int) -> Parameters:
+        """The output starts at zero, which leaves the feed-forward alone."""
+        random, layers = np.random.default_rng(seed), dict(self._untrained.parameters)
+        for name in sorted(layers.keys() - {"output"}):
+            shape = layers[name].shape
+            layers[name] = jnp.asarray(random.normal(0, shape[0] ** -0.5, shape), jnp.float32)
+        return layers
 
 
-@eqx.filter_jit
-@eqx.filter_grad(has_aux=True)
-def _window(
-    layers: Layers, controller: NeuralController, task: Task, episodes: Episode, length: int
-) -> tuple[Float[Array, ""], Any]:
-    """The mean loss, and as extras: the episodes, which are over, and each metric's sum and count."""
-    controller = eqx.tree_at(lambda c: c.layers, controller, layers)
+def _blank_controller(
+    scenario: Scenario, task: TokamakTask, hidden: list[int]
+) -> NeuralController:
+    """Every scale comes from the machine and the plasma current."""
+    machine, step = scenario.machine, scenario.settings.time_step
+    layout, current = Layout.of(machine), scenario.typical_current
+    field, flux = typical_sizes(machine, current)
+    operators = build_operators(machine, TRAINING)
+    estimator = Estimator.near(machine, operators, machine.wall_polygon, current)
+    typical = layout.spread(
+        probes=0.05 * field,
+        loops=0.03 * flux,
+        coil_currents=0.1 * np.ptp(machine.current_limits, axis=0),
+        probe_rates=0.004 * field / step,
+        loop_voltage=0.002 * flux / step,
+    )
+    common_mode = layout.spread(loops=max(layout.loop_count, 1) ** -0.5)
+    pending = np.zeros((max(int(np.ceil(machine.delays.max() / step - 1e-9)), 1), layout.coil_count))
 
-    def step_one(episode: Episode, is_lost: Bool[Array, ""]) -> Any:
-        seen = episode.observation
-        memory, volts = controller(episode.memory, seen.measurements, seen.reference)
-        state, outcome = task.step(episode.state, volts)
-        counts = ~is_lost & (outcome.status != Status.SOLVER_FAILURE)
-        metrics = {f"{name}_rmse": error**2 for name, error in outcome.errors.items()}
-        metrics |= {"loss": outcome.loss, "reward": outcome.reward}
-        metrics = {name: jnp.where(counts, value, jnp.nan) for name, value in metrics.items()}
-        is_lost |= (outcome.status == Status.SOLVER_FAILURE) | ~(outcome.loss < _GIVE_UP)
-        return (Episode(state, outcome.observation, memory), is_lost), (outcome.ended, metrics)
-
-    # Recomputing each step is faster than storing what its derivative needs.
-    step = jax.checkpoint(lambda carry, _: jax.vmap(step_one)(*carry), prevent_cse=False)
-    start = episodes, jnp.zeros(len(jax.tree.leaves(episodes)[0]), bool)
-    (episodes, is_lost), (ended, metrics) = jax.lax.scan(step, start, length=length)
-    sums = {n: jnp.stack([jnp.nansum(v), (~jnp.isnan(v)).sum()]) for n, v in metrics.items()}
-    return sums["loss"][0] / ended.size, (episodes, is_lost | ended.any(axis=0), sums)
-
-
-@jax.jit
-def _update(learner: Learner, gradients: tuple[Layers, ...], rate: Float[Array, ""]) -> Learner:
-    # A plasma on the verge of being lost gives huge gradients, which say little about the rest.
-    sizes = jnp.stack([jnp.sqrt(sum((m**2).sum() for m in g.values())) for g in gradients])
-    most = 2 * learner.gradient_size
-    shares = jnp.where(jnp.isfinite(sizes), jnp.minimum(most / (sizes + 1e-30), 1), 0)
-    size = jnp.nan_to_num(sizes * shares).mean()
-    size = jnp.where(jnp.isfinite(most), 0.9 * learner.gradient_size + 0.1 * size, size)
-    layers, optimiser = {}, {}
-    for name, matrix in learner.layers.items():
-        parts = [share * jnp.nan_to_num(g[name]) for share, g in zip(shares, gradients, strict=True)]
-        optimiser[name], ascent = learner.optimiser[name].update(sum(parts) / (size + 1e-30))
-        layers[name] = matrix - rate * jnp.minimum(optimiser[name].count / _WARM_UP, 1) * ascent
-    return Learner(layers, optimiser, size)
+    inputs = layout.size + 3 + pending.size + task.schedule.features.shape[1]
+    layers = {
+        str(index): np.zeros((rows + 1, columns))
+        for index, (rows, columns) in enumerate(itertools.pairwise([inputs, *hidden]))
+    }
+    layers["output"] = np.zeros((inputs + hidden[-1] + 1, layout.coil_count))
+    controller = NeuralController(
+        schedule=task.schedule,
+        voltage_limits=scenario.voltage_limits,
+        measurement_gains=1 / typical,
+        common_mode=common_mode,
+        current_weights=estimator.plasma_current / (0.005 * current),
+        integral_gain=np.asarray(1 / _INTEGRAL_STEPS),
+        empty_pending=pending,
+        parameters=layers,
+    )
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), controller)

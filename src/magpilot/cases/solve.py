@@ -13,6 +13,7 @@ from magpilot.cases.settings import Case, Evolution
 from magpilot.cases.solution import Slice, Solution, describe
 from magpilot.core import polygons
 from magpilot.core.errors import ConvergenceError
+from magpilot.core.progress import Progress
 from magpilot.core.settings import lower_keys, read_toml, validate
 from magpilot.machine.description import Machine, load_machine
 from magpilot.machine.grade import REFERENCE
@@ -30,7 +31,7 @@ _TARGET_POINTS = 64
 _PULL = 1e-3  # m of boundary error that is worth a coil's whole range of current
 
 
-def solve(case: str | Path | Mapping[str, Any]) -> Solution:
+def solve(case: str | Path | Mapping[str, Any], *, progress: Progress | None = None) -> Solution:
     """Solve a case, given as a TOML file or as the same tables in a dictionary.
 
     Raises `InputError` for a bad case, and `ConvergenceError` if there is no answer.
@@ -47,6 +48,8 @@ def solve(case: str | Path | Mapping[str, Any]) -> Solution:
         machine.check_currents(currents, is_given, 1.0, source, "coil_currents")
     voltages = _step_voltages(machine, evolution, source) if evolution else np.zeros(0)
 
+    progress = progress or Progress()
+    progress.stage("Solving")
     with REFERENCE.precision():
         given = settings.plasma.profile
         r0 = given.r0 or polygons.centroid(machine.wall_polygon)[0]
@@ -56,7 +59,7 @@ def solve(case: str | Path | Mapping[str, Any]) -> Solution:
         slices = [solver.describe(state)]
         time = error = None
         if evolution:
-            slices += solver.evolve(state, evolution.step, voltages)
+            slices += solver.evolve(state, evolution.step, voltages, progress)
             time = evolution.step * np.arange(len(slices))
         if target:
             errors = polygons.distance(slices[0].boundary, resample(target.curve(), 32))
@@ -131,7 +134,7 @@ class _Solver:
             )
         return state
 
-    def evolve(self, start: Equilibrium, step: float, voltages: np.ndarray) -> list[Slice]:
+    def evolve(self, start: Equilibrium, step: float, voltages: np.ndarray, progress: Progress) -> list[Slice]:
         circuits = Circuits.build(self.operators, step, coils_held=False)
         resistivity = jnp.array([self.case.plasma.resistivity])[0]
         state, slices = PlasmaState.at_rest(start, self.profile, resistivity), []
@@ -143,4 +146,5 @@ class _Solver:
                     "plasma is most likely lost. End evolution.duration there, or shorten its step."
                 )
             slices.append(self.describe(state.equilibrium))
+            progress.advance(len(slices) / len(voltages), {})
         return slices

@@ -4,12 +4,15 @@ import abc
 from typing import Any, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
 from magpilot.control.signals import Measurements, Reference, Voltages
 from magpilot.core import trees
 from magpilot.core.files import Arrays
+
+Parameters = dict[str, Float[Array, "row column"]]
 
 
 class Controller(eqx.Module):
@@ -21,12 +24,17 @@ class Controller(eqx.Module):
 
     schedule: Reference  # stacked, for each step of the scenario
     voltage_limits: Voltages
+    parameters: Parameters  # all that training changes
 
+    @jax.jit
     def __call__(
         self, memory: Any, measurements: Measurements, reference: Reference
     ) -> tuple[Any, Voltages]:
+        dtype = self.voltage_limits.dtype
+        measurements, reference = jax.tree.map(lambda x: x.astype(dtype), (measurements, reference))
         return self.act(memory, measurements - reference.measurements, reference)
 
+    @jax.jit
     def reference(self, step: int | Int[Array, ""]) -> Reference:
         """After the scenario's end, its last step is held."""
         return trees.take(self.schedule, jnp.clip(step, 0, len(self.schedule.time) - 1))

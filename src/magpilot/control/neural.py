@@ -4,10 +4,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from magpilot.control.controller import Controller
+from magpilot.control.controller import Controller, Parameters
 from magpilot.control.signals import Measurements, Reference, Voltages
-
-Layers = dict[str, Float[Array, "input+1 output"]]  # The last row of each is its bias.
 
 
 class Memory(eqx.Module):
@@ -16,12 +14,13 @@ class Memory(eqx.Module):
 
 
 class NeuralController(Controller):
+    """Its parameters are hidden layers numbered from "0", then "output". Biases are last rows."""
+
     measurement_gains: Measurements  # the inverse of each one's typical deviation
     common_mode: Measurements  # a unit vector along the flux loops' mean
     current_weights: Measurements  # give the plasma current's error, scaled
     integral_gain: Float[Array, ""]  # for each step
     empty_pending: Float[Array, "delay coil"]
-    layers: Layers  # hidden ones numbered from "0", then "output"
 
     def initial_memory(self) -> Memory:
         return Memory(self.empty_pending, jnp.zeros_like(self.integral_gain))
@@ -38,12 +37,12 @@ class NeuralController(Controller):
         errors = jnp.arcsinh(jnp.append(scaled - common * self.common_mode, summary))
         inputs = jnp.concatenate([errors, 4 * memory.pending.ravel(), reference.features])
 
-        volts = self.limited(reference, self.voltage_limits * network(self.layers, inputs))
+        volts = self.limited(reference, self.voltage_limits * network(self.parameters, inputs))
         feedback = (volts - reference.voltages) / self.voltage_limits
         return Memory(jnp.vstack([feedback, memory.pending[:-1]]), integral), volts
 
 
-def network(layers: Layers, inputs: Float[Array, " input"]) -> Float[Array, " output"]:
+def network(layers: Parameters, inputs: Float[Array, " input"]) -> Float[Array, " output"]:
     """The output layer also sees the inputs, which makes linear feedback easy to learn."""
 
     def affine(name: str, values: Array) -> Array:

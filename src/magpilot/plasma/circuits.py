@@ -74,7 +74,7 @@ class Response(eqx.Module):
             return cls(circuits, before.sources, *2 * [circuits.iron_inductance])
         slope = _iron_slope(operators, iron_flux)
         loop_gain = contract("ij,jk->ik", slope, circuits.iron_inductance)
-        feedback = jnp.linalg.inv(jnp.eye(len(slope), dtype=slope.dtype) - loop_gain)
+        feedback = _inverse(jnp.eye(len(slope), dtype=slope.dtype) - loop_gain)
         return cls(circuits, before.sources, slope, feedback).through(operators, before, iron_flux)
 
     def through(self, operators: Operators, before: Currents, iron_flux: IronFlux) -> "Response":
@@ -94,6 +94,19 @@ class Response(eqx.Module):
     def _following(self, iron_change: Float[Array, " iron"]) -> Sources:
         amplified = contract("ij,j->i", self.iron_feedback, iron_change)
         return contract("si,i->s", self.circuits.iron_followers, amplified)
+
+
+@jax.custom_jvp
+@jax.custom_batching.sequential_vmap
+def _inverse(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """One at a time. A batch waits on XLA's thread pool, so two at once can hang it for good."""
+    return jnp.linalg.inv(matrix)
+
+
+@_inverse.defjvp
+def _inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    inverse = _inverse(*primals)
+    return inverse, -contract("ij,jk,kl->il", inverse, *tangents, inverse)
 
 
 def resistive_loss(operators: Operators, circuits: Circuits, before: Currents) -> Sources:

@@ -6,17 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from magpilot.core.errors import InputError, unknown
+from magpilot.core.files import write_text
+from magpilot.core.progress import Progress
 from magpilot.core.settings import Table, merge, nest, read_toml, validate
 from magpilot.machine.description import built_in_machines
 from magpilot.tasks.tokamak.scenario import Scenario
 from magpilot.tasks.tokamak.settings import TokamakSettings
+from magpilot.tasks.writing import task_text
 
 _BUILT_IN = Path(str(resources.files("magpilot.tasks") / "built_in"))
 _MAX_BASES = 20
 
 
-def built_in_tasks() -> dict[str, str]:
-    """Each name, with the first line of its file."""
+def list_tasks() -> dict[str, str]:
+    """The built-in tasks, each with a line about it."""
     return {
         path.stem: path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
         for path in sorted(_BUILT_IN.glob("*.toml"))
@@ -30,13 +33,31 @@ def load_scenario(task: str | Path, overrides: Mapping[str, Any] | None = None) 
     return Scenario.check(validate(TokamakSettings, table, source), source)
 
 
+def new(
+    task: str | Path,
+    out: str | Path,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+) -> None:
+    """Write a task out, whole and commented. A solved path is written as its snapshots."""
+    path, scenario = Path(out).expanduser(), load_scenario(task, overrides)
+    if path.exists():
+        raise InputError(out, "", "already exists. Choose another --out.")
+    if progress and scenario.settings.path == "solved":
+        progress.stage("Solving the path")
+    text = task_text(scenario.with_path().settings)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_text(path, text)
+
+
 def _find(name: str, named_in: Path | None) -> Path:
-    if name.lower() in built_in_tasks():
+    if name.lower() in list_tasks():
         return _BUILT_IN / f"{name.lower()}.toml"
     path = (named_in.parent if named_in else Path()) / Path(name).expanduser()
     if path.is_file() or path.suffix:
         return path
-    raise InputError(named_in, "base" if named_in else "", unknown("task", name, built_in_tasks()))
+    raise InputError(named_in, "base" if named_in else "", unknown("task", name, list_tasks()))
 
 
 def _read(path: Path, bases_left: int) -> Table:

@@ -51,8 +51,10 @@ class Scenario:
         if self.settings.path == "straight":
             return self
         snapshots = solved_snapshots(self.settings, self.machine, self.source)
-        settings = self.settings.model_copy(update={"path": "straight", "snapshots": snapshots})
-        return Scenario(settings, self.machine, self.source)
+        return self.with_settings(path="straight", snapshots=snapshots)
+
+    def with_settings(self, **changes: object) -> "Scenario":
+        return Scenario(self.settings.model_copy(update=changes), self.machine, self.source)
 
     @cached_property
     def plan(self) -> Plan:

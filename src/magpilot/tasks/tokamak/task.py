@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from magpilot.control.signals import Measurements, Reference, Voltages
-from magpilot.core import trees
+from magpilot.core import polygons, trees
 from magpilot.tasks.task import Key, Outcome, Status
 from magpilot.tasks.tokamak.errors import ERRORS, Goal, mean_square
 from magpilot.tasks.tokamak.plant import Plant, Signals
@@ -76,7 +76,7 @@ class TokamakTask(eqx.Module):
             "axis": topology.axis,
             "x_points": jnp.where(topology.has_x_points[:, None], topology.x_points, jnp.nan),
             "limited": topology.limited,
-            "centroid": signals.centroid,
+            "centre": polygons.centroid(signals.boundary, jnp),
             "plasma_current": signals.plasma_current,
             "elongation": height / width,
             "minor_radius": width / 2,

@@ -1,0 +1,145 @@
+"""Improving a controller by differentiating the loss through the simulator, over short windows.
+
+The controller sees only measurements and references. The loss sees the true state.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+from pydantic import Field
+
+from magpilot.agents.agent import Round
+from magpilot.agents.soap import Soap
+from magpilot.control.controller import Controller, Parameters
+from magpilot.core import trees
+from magpilot.core.settings import Positive, Settings
+from magpilot.tasks import environment
+from magpilot.tasks.task import Key, Status, Task, training_key
+
+_WARM_UP = 10  # updates
+_GIVE_UP = 8.0  # the loss at which a plasma is too far gone to teach anything
+
+
+class DescentSettings(Settings):
+    plasmas: Annotated[int, Field(ge=1, le=1024)] = 8  # in each group
+    groups: Annotated[int, Field(ge=1, le=64)] = 2  # each has a thread
+    window: Annotated[int, Field(ge=4, le=512)] = 32  # steps
+    learning_rate: Annotated[Positive, Field(le=1)]
+
+
+class Episode(eqx.Module):
+    state: Any
+    observation: Any
+    memory: Any
+
+
+class Learner(eqx.Module):
+    parameters: Parameters
+    optimiser: dict[str, Soap]
+    gradient_size: Float[Array, ""]  # a running mean, for clipping
+
+
+class DescentState(eqx.Module):
+    learner: Learner
+    groups: list[Episode]  # each is a batch
+    started: Int[np.ndarray, " group"]  # episodes
+    key: Key
+
+
+class Descent:
+    """The part of an agent that learns. It changes only the controller's `parameters`."""
+
+    def __init__(self, task: Task, untrained: Controller, settings: DescentSettings) -> None:
+        self._task, self._untrained, self._settings = task, untrained, settings
+
+    def first_parameters(self, seed: int) -> Parameters:
+        return self._untrained.parameters
+
+    def start(self, seed: int) -> DescentState:
+        settings, key = self._settings, training_key(seed)
+        parameters = self.first_parameters(seed)
+        learner = Learner(parameters, {n: Soap.start(m) for n, m in parameters.items()}, np.float32(np.inf))
+        groups = [
+            trees.stack([self._episode(key, group, number) for number in range(settings.plasmas)])
+            for group in range(settings.groups)
+        ]
+        return DescentState(learner, groups, np.full(settings.groups, settings.plasmas), key)
+
+    def controller(self, state: DescentState) -> Controller:
+        return eqx.tree_at(lambda c: c.parameters, self._untrained, state.learner.parameters)
+
+    def learn(self, state: DescentState, progress: float) -> tuple[DescentState, Round]:
+        settings, controller = self._settings, self.controller(state)
+
+        def collect(group: int) -> Any:
+            episodes, started = state.groups[group], int(state.started[group])
+            gradient, (episodes, is_over, sums) = _window(
+                controller.parameters, controller, self._task, episodes, settings.window
+            )
+            for index in np.flatnonzero(is_over):
+                fresh = self._episode(state.key, group, started)
+                episodes, started = environment.put(episodes, np.asarray(index), fresh), started + 1
+            return gradient, episodes, started, sums
+
+        with ThreadPoolExecutor(settings.groups) as threads:
+            gradients, groups, started, sums = zip(*threads.map(collect, range(settings.groups)), strict=True)
+        rate = np.float32(settings.learning_rate * max(1 - progress, 0.02))
+        learner = _update(state.learner, gradients, rate)
+        totals = {name: np.sum([part[name] for part in sums], axis=0) for name in sums[0]}
+        metrics = {name: total / count if count else np.nan for name, (total, count) in totals.items()}
+        metrics = {n: np.sqrt(v) if n.endswith("_rmse") else v for n, v in metrics.items()}
+        steps = settings.groups * settings.plasmas * settings.window
+        return DescentState(learner, list(groups), np.array(started), state.key), Round(steps, metrics)
+
+    def _episode(self, key: Key, group: int, number: int) -> Episode:
+        number_of_all = np.asarray(number * self._settings.groups + group)
+        state, observation = environment.start(self._task, key, number_of_all, np.asarray(True))
+        return Episode(state, observation, self._untrained.initial_memory())
+
+
+@eqx.filter_jit
+@eqx.filter_grad(has_aux=True)
+def _window(
+    parameters: Parameters, controller: Controller, task: Task, episodes: Episode, length: int
+) -> tuple[Float[Array, ""], Any]:
+    """The mean loss, and as extras: the episodes, which are over, and each metric's sum and count."""
+    controller = eqx.tree_at(lambda c: c.parameters, controller, parameters)
+
+    def step_one(episode: Episode, is_lost: Bool[Array, ""]) -> Any:
+        seen = episode.observation
+        memory, volts = controller(episode.memory, seen.measurements, seen.reference)
+        state, outcome = task.step(episode.state, volts)
+        counts = ~is_lost & (outcome.status != Status.SOLVER_FAILURE)
+        metrics = {f"{name}_rmse": error**2 for name, error in outcome.errors.items()}
+        metrics |= {"loss": outcome.loss, "reward": outcome.reward}
+        metrics = {name: jnp.where(counts, value, jnp.nan) for name, value in metrics.items()}
+        is_lost |= (outcome.status == Status.SOLVER_FAILURE) | ~(outcome.loss < _GIVE_UP)
+        return (Episode(state, outcome.observation, memory), is_lost), (outcome.ended, metrics)
+
+    # Recomputing each step is faster than storing what its derivative needs.
+    step = jax.checkpoint(lambda carry, _: jax.vmap(step_one)(*carry), prevent_cse=False)
+    start = episodes, jnp.zeros(len(jax.tree.leaves(episodes)[0]), bool)
+    (episodes, is_lost), (ended, metrics) = jax.lax.scan(step, start, length=length)
+    sums = {n: jnp.stack([jnp.nansum(v), (~jnp.isnan(v)).sum()]) for n, v in metrics.items()}
+    return sums["loss"][0] / ended.size, (episodes, is_lost | ended.any(axis=0), sums)
+
+
+@jax.jit
+def _update(learner: Learner, gradients: tuple[Parameters, ...], rate: Float[Array, ""]) -> Learner:
+    # A plasma on the verge of being lost gives huge gradients, which say little about the rest.
+    sizes = jnp.stack([jnp.sqrt(sum((m**2).sum() for m in g.values())) for g in gradients])
+    most = 2 * learner.gradient_size
+    shares = jnp.where(jnp.isfinite(sizes), jnp.minimum(most / (sizes + 1e-30), 1), 0)
+    size = jnp.nan_to_num(sizes * shares).mean()
+    size = jnp.where(jnp.isfinite(most), 0.9 * learner.gradient_size + 0.1 * size, size)
+    parameters, optimiser = {}, {}
+    for name, matrix in learner.parameters.items():
+        parts = [share * jnp.nan_to_num(g[name]) for share, g in zip(shares, gradients, strict=True)]
+        optimiser[name], ascent = learner.optimiser[name].update(sum(parts) / (size + 1e-30))
+        parameters[name] = matrix - rate * jnp.minimum(optimiser[name].count / _WARM_UP, 1) * ascent
+    return Learner(parameters, optimiser, size)

@@ -1,0 +1,129 @@
+"""The `pid` agent: isoflux control, with its gains tuned on the same loss as the network."""
+
+from typing import Annotated, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from pydantic import Field
+from scipy import linalg
+
+from magpilot.agents.descent import Descent, DescentSettings
+from magpilot.control.controller import Controller
+from magpilot.control.estimation import Estimator
+from magpilot.control.pid import PidController
+from magpilot.core import trees
+from magpilot.core.settings import Positive, Settings
+from magpilot.machine.grade import TRAINING
+from magpilot.plasma.circuits import Circuits, Response
+from magpilot.plasma.flux_map import Field as Flux
+from magpilot.plasma.flux_map import FluxMap, plasma_flux, plasma_linkage
+from magpilot.tasks.task import training_key
+from magpilot.tasks.tokamak.errors import Goal
+from magpilot.tasks.tokamak.scenario import Scenario
+from magpilot.tasks.tokamak.task import TokamakTask
+from magpilot.tasks.tokamak.twin import Twin
+
+_KNOTS = 41
+_HARMONICS = 5
+_SLOW, _FAST = 30, 3  # steps: the horizons of the decoupling, and of the vertical loop's own
+_CURRENT_WEIGHT = 1.0  # of the plasma's size, for an error as great as the current
+_COIL_WEIGHT = 0.02  # likewise, for a coil's whole range
+_VOLTAGE_WEIGHT = 0.002  # likewise, for a supply's whole voltage over the slow horizon
+_FIRST_GAINS = (0.02, 1e-4, 0.1, 2.0)
+
+
+class PidSettings(DescentSettings):
+    learning_rate: Annotated[Positive, Field(le=1)] = 0.05
+
+
+class PidAgent(Descent):
+    summary: ClassVar[str] = "The classical baseline: feed-forward and decoupled PID loops."
+    settings_type: ClassVar[type[Settings]] = PidSettings
+    controller_type: ClassVar[type[Controller]] = PidController
+    default_minutes: ClassVar[float] = 3.0
+
+    def __init__(self, scenario: Scenario, settings: PidSettings) -> None:
+        task = scenario.task(TRAINING)
+        super().__init__(task, _untuned_controller(scenario, task), settings)
+
+
+def _untuned_controller(scenario: Scenario, task: TokamakTask) -> PidController:
+    """The loops are: harmonics of the boundary's displacement, the X-points' positions, the
+    plasma current, each coil's current, and the vertical position again on the fastest coils.
+    """
+    twin, machine = task.plant, scenario.machine
+    assert isinstance(twin, Twin)
+    nominal = eqx.tree_at(lambda t: t.ranges, twin, jnp.tile(twin.ranges.mean(axis=0), (2, 1)))
+    operators, step = twin.operators, scenario.settings.time_step
+    horizons = [Circuits.build(operators, n * step, coils_held=False) for n in (_SLOW, _FAST)]
+    weights = machine.size * np.r_[
+        _CURRENT_WEIGHT / scenario.typical_current,
+        _COIL_WEIGHT / np.ptp(machine.current_limits, axis=0),
+    ]
+    voltage_cost = np.diag(machine.size * _VOLTAGE_WEIGHT / scenario.voltage_limits)
+
+    knots = np.unique(np.linspace(0, task.steps, _KNOTS).round().astype(np.int32))
+    estimators, decouplers = [], []
+    for knot in knots:
+        goal = trees.take(task.goals, knot)
+        by_cell, by_source, slow, fast = map(np.asarray, _sensitivities(nominal, horizons, knot, goal))
+        scales = np.r_[np.ones(len(by_cell) - len(weights)), weights][:, None]
+        outline = np.asarray(goal.target.boundary)
+        estimator = Estimator.near(machine, operators, outline, scenario.typical_current)
+        estimates = scales * (by_cell @ estimator.cell_currents + by_source @ estimator.sources)
+        slow, fast = (
+            linalg.pinv(np.r_[scales * response, voltage_cost * steps / _SLOW])[:, : len(scales)] * steps
+            for response, steps in ((slow, _SLOW), (fast, _FAST))
+        )
+        vertical = _HARMONICS + 1  # the first sine
+        estimators.append(np.vstack([estimates, estimates[vertical]]))
+        decouplers.append(np.c_[slow, fast[:, vertical]])
+    controller = PidController(
+        schedule=task.schedule,
+        voltage_limits=scenario.voltage_limits,
+        parameters={"log_gains": np.tile(np.log(_FIRST_GAINS), (len(estimators[0]), 1))},
+        times=step * knots,
+        estimators=np.array(estimators),
+        decouplers=np.array(decouplers),
+    )
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), controller)
+
+
+@eqx.filter_jit
+def _sensitivities(twin: Twin, horizons: list[Circuits], step: Array, goal: Goal) -> list[Array]:
+    """Of the loops' errors: to each cell, to each source, and to a volt held over each horizon."""
+    operators, target = twin.operators, goal.target
+    state = twin.reset(training_key(0), step, goal.plasma_current, target).plasma.equilibrium
+    slopes = jnp.linalg.norm(state.flux_map.with_gradient(target.boundary)[1], axis=1)
+    slopes = jnp.hypot(slopes, 0.2 * slopes.mean())
+    table = state.flux_map.derivatives(target.x_points, 2)
+    curvatures = jnp.hypot(table[:, 2, 0], table[:, 1, 1])
+
+    def shape_errors(flux: Flux) -> Float[Array, " error"]:
+        change = FluxMap.through(operators, jnp.sign(state.plasma_current) * flux)
+        outward = (change(target.boundary) - change(state.topology.limit_point[None])) / slopes
+        spectrum = jnp.fft.rfft(outward, norm="forward")[: _HARMONICS + 1]
+        at_x_points = change.with_gradient(target.x_points)[1] * (target.has_x_points / curvatures)[:, None]
+        return jnp.concatenate([spectrum.real, spectrum.imag[1:], 0.5 * at_x_points.ravel()])
+
+    by_flux = jax.jacrev(shape_errors)(state.flux)
+    coils, cells, sources = operators.coils.stop, state.flux.size, len(operators.resistance)
+    by_cell = jax.vmap(lambda row: plasma_flux(operators, row).ravel())(by_flux)
+    by_cell = jnp.vstack([by_cell, jnp.ones(cells), jnp.zeros((coils, cells))])
+    by_source = by_flux.reshape(-1, cells) @ operators.source_flux.T
+    by_source = jnp.vstack([by_source, jnp.zeros(sources), jnp.eye(coils, sources)])
+
+    def per_volt(circuits: Circuits) -> Float[Array, "error coil"]:
+        """With the plasma held still, and keeping its flux."""
+        response = Response.about(operators, circuits, state.currents, state.currents.iron_flux(operators))
+        linkage = plasma_linkage(operators, state.distribution)
+        driven = jax.vmap(response.to)(-circuits.step * jnp.eye(coils, sources)).T
+        own = (state.distribution * plasma_flux(operators, state.distribution)).sum()
+        current = -linkage @ driven / (own + linkage @ response.to(linkage))
+        per_ampere = by_cell @ state.distribution.ravel() + by_source @ response.to(linkage)
+        return by_source @ driven + jnp.outer(per_ampere, current)
+
+    return [by_cell, by_source, *map(per_volt, horizons)]

@@ -1,0 +1,103 @@
+"""Scores on unseen episodes, at reference grade."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+
+from magpilot.assessment.episodes import run_episodes
+from magpilot.control.controller import Controller
+from magpilot.control.signals import measurement_names
+from magpilot.core.errors import InputError
+from magpilot.core.progress import Progress
+from magpilot.core.settings import Settings, validate
+from magpilot.runs.run import Run, Seed
+from magpilot.tasks.catalogue import load_scenario
+from magpilot.tasks.task import Status
+from magpilot.tasks.tokamak.scenario import Scenario
+from magpilot.tasks.tokamak.task import SCORES
+
+DEFAULT_EPISODES = 20
+MAX_EPISODE_STEPS = 5_000_000
+FAILURES = [status for status in Status if status > Status.TIME_LIMIT]
+
+
+class Sample(Settings):
+    episodes: Annotated[int, Field(ge=1)] = DEFAULT_EPISODES
+    seed: Seed = 0
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    scenario: Scenario
+    traces: xr.Dataset
+
+    def to_json(self) -> dict[str, Any]:
+        """In SI units. An error is null if no step had one."""
+        status = self.traces["status"].to_numpy()
+        counts = {cause.name.lower(): int((status == cause).sum()) for cause in FAILURES}
+        return {
+            "episodes": len(status),
+            "completed": int((status == Status.TIME_LIMIT).sum()),
+            "failures": {cause: count for cause, count in counts.items() if count},
+            "mean_return": float(self.traces["reward"].sum("time").mean()),
+            **_errors(self.traces),
+            "by_episode": [self._episode(index) for index in range(len(status))],
+        }
+
+    def _episode(self, index: int) -> dict[str, Any]:
+        traces = self.traces.isel(episode=index)
+        status = Status(int(traces["status"]))
+        return {
+            "outcome": "completed" if status == Status.TIME_LIMIT else status.name.lower(),
+            "steps": int(traces["reward"].count()),
+            "return": float(traces["reward"].sum()),
+            **_errors(traces),
+        }
+
+
+def _errors(traces: xr.Dataset) -> dict[str, float | None]:
+    squares = {name: float((traces[f"{name}_error"] ** 2).mean()) for name in SCORES}
+    return {f"{name}_rmse": None if np.isnan(s) else s**0.5 for name, s in squares.items()}
+
+
+def evaluate(
+    run: str | Path,
+    *,
+    task: str | Path | None = None,
+    episodes: int = DEFAULT_EPISODES,
+    seed: int = 0,
+    overrides: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+) -> Evaluation:
+    """Score a run's latest controller, on its own task or on another for the same machine."""
+    sample = validate(Sample, {"episodes": episodes, "seed": seed}, "evaluate")
+    opened = Run.open(run)
+    scenario = load_scenario(task, overrides) if task else opened.scenario(overrides)
+    _check_fits(opened, scenario)
+    return score(opened.controller(), scenario, sample, progress or Progress())
+
+
+def score(controller: Controller, scenario: Scenario, sample: Sample, progress: Progress) -> Evaluation:
+    if sample.episodes * scenario.settings.steps > MAX_EPISODE_STEPS:
+        problem = f"come to over {MAX_EPISODE_STEPS:,} steps. Run fewer, with several seeds."
+        raise InputError("evaluate", "episodes", problem)
+    progress.stage("Planning the scenario")
+    scenario = scenario.with_path()
+    for problem in scenario.out_of_reach():
+        progress.warn(f"{scenario.source}: {problem}")
+    progress.stage("Scoring at reference grade")
+    return Evaluation(scenario, run_episodes(scenario, controller, sample.episodes, sample.seed, progress))
+
+
+def _check_fits(run: Run, scenario: Scenario) -> None:
+    """The measurements include the coil currents, so they cover the outputs too."""
+    if measurement_names(scenario.machine) != run.record.measurements:
+        problem = f"has other sensors or coils than the run in {run.folder}. Train for this one."
+        raise InputError(scenario.source, "machine", problem)
+    if scenario.settings.time_step != (trained := run.scenario().settings.time_step):
+        raise InputError(scenario.source, "time_step", f"the controller needs {trained:g} s. Use that.")

@@ -1,0 +1,111 @@
+"""Progress and results, as a terminal shows them."""
+
+import math
+import time
+from collections import deque
+from typing import Any
+
+from rich.console import Console
+from rich.progress_bar import ProgressBar
+from rich.status import Status
+from rich.table import Table
+from rich.text import Text
+
+from magpilot import Progress
+
+_LOG_EVERY = 10.0  # s, where there is no terminal to redraw
+_UNITS = {
+    "boundary_rmse": ("boundary", 1e3, " mm"),
+    "plasma_current_rmse": ("current", 1e-3, " kA"),
+    "x_point_rmse": ("X-point", 1e3, " mm"),
+    "elongation_rmse": ("elongation", 1, ""),
+    "minor_radius_rmse": ("minor radius", 1e3, " mm"),
+}
+
+
+class TerminalProgress(Progress):
+    """Writes to standard error. Use it as a context manager."""
+
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._status = Status("", console=self._console, refresh_per_second=5)
+        self._stage = ""
+        self._logged = time.monotonic()
+        self._first: tuple[float, float] | None = None  # the time and the share
+        self._recent: deque[dict[str, float]] = deque(maxlen=20)
+
+    def __enter__(self) -> "TerminalProgress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._status.stop()
+
+    def stage(self, name: str) -> None:
+        self._stage, self._first, self._logged = name, None, time.monotonic()
+        if self._console.is_terminal:
+            self._status.update(Text(name))
+            self._status.start()
+        else:
+            self._console.print(name)
+
+    def advance(self, share: float, metrics: dict[str, float]) -> None:
+        now, share = time.monotonic(), min(share, 1)
+        self._recent.append(metrics)
+        self._first = began, first_share = self._first or (now, share)
+        parts = [f"{share:.0%}"]
+        if share > first_share:
+            left = round((1 - share) * (now - began) / (share - first_share))
+            parts.append(f"{left // 60}:{left % 60:02d} left")
+        line = ", ".join(parts + _errors({name: self._typical(name) for name in metrics}))
+        if share >= 1 and metrics or (not self._console.is_terminal and now - self._logged > _LOG_EVERY):
+            self._console.print(f"{self._stage}: {line}")
+            self._logged = now
+        row = Table.grid(padding=(0, 1))
+        row.add_row(self._stage, ProgressBar(1, share, width=12), line)
+        self._status.update(row)
+
+    def warn(self, message: str) -> None:
+        self._console.print(f"Warning: {message}", style="yellow")
+
+    def _typical(self, name: str) -> float | None:
+        values = [row[name] for row in self._recent if math.isfinite(row.get(name, math.nan))]
+        return math.hypot(*values) / len(values) ** 0.5 if values else None
+
+
+def _errors(values: dict[str, Any]) -> list[str]:
+    return [
+        f"{label} {factor * values[name]:.3g}{unit}"
+        for name, (label, factor, unit) in _UNITS.items()
+        if values.get(name) is not None
+    ]
+
+
+def describe_scores(scores: dict[str, Any]) -> str:
+    failures = (f"{count} failed: {cause.replace('_', ' ')}" for cause, count in scores["failures"].items())
+    return "\n".join(
+        [
+            "; ".join([f"{scores['completed']} of {scores['episodes']} episodes completed", *failures]),
+            f"Root-mean-square errors: {', '.join(_errors(scores))}",
+            f"Mean return: {scores['mean_return']:.2f}",
+        ]
+    )
+
+
+def describe_solution(solution: Any) -> str:
+    last, rate = solution.slices[-1], solution.growth_rate
+    rows = {"Time": f"{solution.time[-1]:g} s"} if solution.time is not None else {}
+    rows |= {
+        "Plasma": f"{last.plasma_current / 1e3:.1f} kA, {'limited' if last.limited else 'diverted'}",
+        "Axis": "({:.4f}, {:.4f}) m".format(*last.axis),
+        "X-points": ", ".join(f"({r:.4f}, {z:.4f}) m" for r, z in last.x_points) or "none",
+        "q95": f"{last.q95:.3f}",
+        "li3": f"{last.li3:.3f}",
+        "Poloidal beta": f"{last.poloidal_beta:.3f}",
+        "Growth rate": f"{rate:.3g} /s" if math.isfinite(rate) else "too fast for any wall to slow",
+    }
+    if solution.time is not None:
+        rows["Growth rate"] += ", at the start"
+    if solution.boundary_error is not None:
+        rows["Boundary error"] = f"{1e3 * solution.boundary_error:.2f} mm"
+    rows |= {f"Coil {name}": f"{current:.0f} A" for name, current in last.coil_currents.items()}
+    return "\n".join(f"{name:<15} {value}" for name, value in rows.items())

@@ -1,0 +1,16 @@
+"""How long jobs tell their caller what is happening. Library code never prints."""
+
+import warnings
+
+
+class Progress:
+    """Silent, but for warnings. The command has its own."""
+
+    def stage(self, name: str) -> None:
+        """A part of the job begins."""
+
+    def advance(self, share: float, metrics: dict[str, float]) -> None:
+        """This share of the present stage is done."""
+
+    def warn(self, message: str) -> None:
+        warnings.warn(message, stacklevel=3)

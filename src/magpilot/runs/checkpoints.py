@@ -1,0 +1,53 @@
+"""Checkpoints: NumPy archives of named arrays. See docs/runs.md."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from magpilot.core import trees
+from magpilot.core.errors import InputError
+from magpilot.core.files import DAMAGED, Arrays, read_arrays, write_arrays
+
+FORMAT = 1
+_KEPT = 2
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    steps: int
+    seconds: float  # of training
+    controller: Arrays
+    learner: Arrays  # the agent's whole state
+
+
+def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
+    arrays: Arrays = {"format": np.asarray(FORMAT)}
+    arrays |= trees.to_arrays(vars(checkpoint))
+    folder.mkdir(exist_ok=True)
+    newest = folder / f"{checkpoint.steps:012d}.npz"
+    write_arrays(newest, arrays)
+    # Any later ones are damaged: training resumed from before them.
+    for path in set(_newest_first(folder)) - {*[p for p in _newest_first(folder) if p <= newest][:_KEPT]}:
+        path.unlink()
+
+
+def latest_checkpoint(folder: Path) -> Checkpoint | None:
+    """The newest that is whole, or None if none was ever written."""
+    paths = _newest_first(folder)
+    for path in paths:
+        with suppress(*DAMAGED, KeyError):
+            arrays = read_arrays(path)
+            if arrays["format"] != FORMAT:
+                problem = f"this release reads format {FORMAT}, not {arrays['format']}."
+                raise InputError(path, "format", f"{problem} Upgrade magpilot.")
+            parts = (trees.under(part, arrays) for part in ("controller", "learner"))
+            return Checkpoint(int(arrays["steps"]), float(arrays["seconds"]), *parts)
+    if paths:
+        raise InputError(folder, "", "every checkpoint is damaged. Restore one, or train again.")
+    return None
+
+
+def _newest_first(folder: Path) -> list[Path]:
+    return sorted(folder.glob(f"{'[0-9]' * 12}.npz"), reverse=True)

@@ -1,0 +1,126 @@
+"""The run folder, which stands alone. See docs/runs.md."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from filelock import FileLock, Timeout
+from pydantic import Field, model_validator
+
+from magpilot.agents.catalogue import agent_type
+from magpilot.control.controller import Controller
+from magpilot.core.errors import InputError
+from magpilot.core.files import write_text
+from magpilot.core.settings import FileSettings, NonNegative, Settings, validate
+from magpilot.machine.description import machine_path
+from magpilot.runs.checkpoints import Checkpoint, latest_checkpoint
+from magpilot.tasks.catalogue import load_scenario
+from magpilot.tasks.tokamak.scenario import Scenario
+from magpilot.tasks.writing import task_text
+
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class Budget(Settings):
+    """For the whole run, however often it is resumed."""
+
+    minutes: NonNegative | None = None
+    steps: Annotated[int, Field(ge=0)] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.minutes is None) == (self.steps is None):
+            raise ValueError("give either minutes or steps.")
+        return self
+
+    def share_used(self, steps: int, seconds: float) -> float:
+        used, whole = (steps, self.steps) if self.minutes is None else (seconds, 60 * self.minutes)
+        return used / whole if whole else 1.0
+
+
+class Record(FileSettings):
+    task: str  # as it was named
+    overrides: dict[str, Any]
+    digest: str  # of the task as it was given
+    agent: str
+    seed: Seed
+    budget: Budget
+    versions: dict[str, str]
+    measurements: list[str]  # the controller's inputs, in order
+    coils: list[str]  # its outputs
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    record: Record
+
+    @classmethod
+    def open(cls, folder: str | Path) -> "Run":
+        path = Path(folder).expanduser() / "run.json"
+        try:
+            return cls(path.parent, validate(Record, json.loads(path.read_bytes()), path))
+        except OSError:
+            raise InputError(folder, "", "is not a run. Give a folder that train wrote.") from None
+        except ValueError as error:
+            raise InputError(path, "", f"is not valid JSON: {error}. Restore it.") from None
+
+    @classmethod
+    def create(cls, folder: Path, record: Record, scenario: Scenario) -> "Run":
+        refuse_existing(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        # Of two that start at once, one fails here.
+        with (folder / "machine.toml").open("xb") as copy:
+            copy.write(machine_path(scenario.settings.machine).read_bytes())
+        settings = scenario.settings.model_copy(update={"machine": "machine.toml"})
+        write_text(folder / "task.toml", task_text(settings))
+        return cls(folder, record).with_budget(record.budget)
+
+    def with_budget(self, budget: Budget) -> "Run":
+        record = self.record.model_copy(update={"budget": budget})
+        write_text(self.folder / "run.json", record.model_dump_json(indent=2) + "\n")
+        return Run(self.folder, record)
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.folder / "checkpoints"
+
+    @property
+    def metrics(self) -> Path:
+        return self.folder / "metrics.csv"
+
+    def scenario(self, overrides: Mapping[str, Any] | None = None) -> Scenario:
+        return load_scenario(self.folder / "task.toml", overrides)
+
+    def checkpoint(self) -> Checkpoint:
+        if checkpoint := latest_checkpoint(self.checkpoints):
+            return checkpoint
+        raise InputError(self.folder, "", "has no checkpoint yet. Train it, with --resume.")
+
+    def controller(self, checkpoint: Checkpoint | None = None) -> Controller:
+        kind = agent_type(self.record.agent, self.folder / "run.json", "agent").controller_type
+        return kind.from_arrays((checkpoint or self.checkpoint()).controller)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other trainings out. The system lets go if this process is killed."""
+        try:
+            lock = FileLock(self.folder / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise InputError(self.folder, "", "is being trained already. Wait for that.") from None
+        with lock:
+            yield
+
+
+def refuse_existing(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        remedy = "Choose another --out, or add --resume to go on with the run in it."
+        raise InputError(folder, "", f"already exists. {remedy}")
+
+
+def load(run: str | Path) -> Controller:
+    """A run's latest controller: `(memory, measurements, reference) -> (memory, volts)`."""
+    return Run.open(run).controller()

@@ -1,0 +1,66 @@
+"""Writing a task out, whole and commented."""
+
+from typing import Any
+
+import tomlkit
+
+from magpilot.tasks.tokamak.settings import TokamakSettings
+
+_COMMENTS = {
+    "machine": "built in, or a path relative to this file",
+    "duration": "s",
+    "time_step": "s, of the controller and of the simulator",
+    "path": '"straight" lines between the snapshots, or a "solved" path that can be followed',
+    "plasma": "Each episode draws from every [lowest, highest]. One number fixes a value.",
+    "plasma.r_b_toroidal": "T m, in vacuum",
+    "plasma.resistivity": "ohm m",
+    "plasma.profile": "j = L (beta R / r0 + (1 - beta) r0 / R) (1 - psi_n^alpha)^gamma",
+    "initial.coil_currents": "A per turn. Held in the starting equilibrium; the rest are found.",
+    "limits.margin": "the share of the coils' current and voltage limits that may be used",
+    "limits.q95": "an episode fails below it",
+    "supplies.extra_delay": "s, on top of the machine's own delays",
+    "sensors.delay": "s, of the probes and the flux loops",
+    "sensors.noise": "standard deviations, in T, Wb, A, T/s and V",
+    "reward": "Each error is transformed into a score, and the scores are combined.",
+    "reward.preset": "supplies whatever is not given here",
+    "reward.scale": "the most for one step",
+    "reward.components": "in m, A or shares of a limit. A weight of 0 switches one off.",
+    "agent": "settings of the agent that --agent chooses",
+    "snapshots.time": "s. Snapshots are interpolated linearly, and the last is held.",
+    "snapshots.current": "A",
+    "snapshots.miller": "in m. Or give boundary = [[R, Z], ...].",
+    "snapshots.boundary": "[R, Z] in m: any number of points, in either direction",
+    "snapshots.x_points": "m. One is requested between two snapshots that both have it.",
+}
+_POINTS_IN_A_LINE = 5
+
+
+def task_text(settings: TokamakSettings) -> str:
+    table = settings.model_dump(mode="json", exclude_none=True)
+    # With a preset, what it had in this release would be merged into what it has in a later one.
+    table["reward"]["preset"] = "none"
+    return tomlkit.dumps(_filled(tomlkit.document(), table, "", dict(_COMMENTS)))
+
+
+def _filled(container: Any, table: dict[str, Any], prefix: str, comments: dict[str, str]) -> Any:
+    """Each comment is used once."""
+    for key, value in table.items():
+        name = prefix + key
+        if name == "snapshots":
+            item = tomlkit.aot()
+            item.extend(_filled(tomlkit.table(), row, f"{name}.", comments) for row in value)
+        elif name == "snapshots.boundary":
+            item = tomlkit.array()
+            for start in range(0, len(value), _POINTS_IN_A_LINE):
+                item.add_line(*value[start : start + _POINTS_IN_A_LINE])
+            item.add_line(indent="")
+        elif isinstance(value, dict):
+            is_short = name == "snapshots.miller" or prefix == "reward.components."
+            item = tomlkit.inline_table() if is_short else tomlkit.table()
+            _filled(item, value, f"{name}.", comments)
+        else:
+            item = tomlkit.item(value)
+        if name in comments:
+            item.comment(comments.pop(name))
+        container[key] = item
+    return container
