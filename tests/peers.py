@@ -57,3 +57,30 @@ def peer_machine():
             {"name": loop["name"], "at": [loop["R"], loop["Z"]]} for loop in source["flux_loops"]
         ],
     }
+
+
+def peer_case(inputs, machine_file):
+    """A direct case from the inputs of one of FreeGSNKE's results."""
+    profile = inputs["profile"]
+    return {
+        "machine": str(machine_file),
+        "mode": "direct",
+        "plasma": {
+            "current": inputs["Ip"],
+            "r_b_toroidal": profile["fvac"],
+            "profile": {k.lower(): profile[k] for k in ("alpha", "beta", "gamma", "R0")},
+            "resistivity": 1e-7,
+        },
+        "coil_currents": inputs["coil_currents"],
+    }
+
+
+def peer_evolution(result, machine_file):
+    inputs, run = result["inputs"], result["runs"][0]
+    case = peer_case(inputs["initial"], machine_file)
+    case["plasma"]["resistivity"] = inputs["plasma_resistivity"]
+    voltages = [
+        {"start": s["t_start"], "values": s["voltages"]} for s in inputs["voltage_segments"]
+    ]
+    evolution = {"duration": run["t"][-1], "step": run["dt"], "voltages": voltages}
+    return case | {"mode": "evolution", "evolution": evolution}

@@ -63,7 +63,9 @@ class Descent:
     def start(self, seed: int) -> DescentState:
         settings, key = self._settings, training_key(seed)
         parameters = self.first_parameters(seed)
-        learner = Learner(parameters, {n: Soap.start(m) for n, m in parameters.items()}, np.float32(np.inf))
+        learner = Learner(
+            parameters, {n: Soap.start(m) for n, m in parameters.items()}, np.float32(np.inf)
+        )
         groups = [
             trees.stack([self._episode(key, group, number) for number in range(settings.plasmas)])
             for group in range(settings.groups)
@@ -87,14 +89,20 @@ class Descent:
             return gradient, episodes, started, sums
 
         with ThreadPoolExecutor(settings.groups) as threads:
-            gradients, groups, started, sums = zip(*threads.map(collect, range(settings.groups)), strict=True)
+            gradients, groups, started, sums = zip(
+                *threads.map(collect, range(settings.groups)), strict=True
+            )
         rate = np.float32(settings.learning_rate * max(1 - progress, 0.02))
         learner = _update(state.learner, gradients, rate)
         totals = {name: np.sum([part[name] for part in sums], axis=0) for name in sums[0]}
-        metrics = {name: total / count if count else np.nan for name, (total, count) in totals.items()}
+        metrics = {
+            name: total / count if count else np.nan for name, (total, count) in totals.items()
+        }
         metrics = {n: np.sqrt(v) if n.endswith("_rmse") else v for n, v in metrics.items()}
         steps = settings.groups * settings.plasmas * settings.window
-        return DescentState(learner, list(groups), np.array(started), state.key), Round(steps, metrics)
+        return DescentState(learner, list(groups), np.array(started), state.key), Round(
+            steps, metrics
+        )
 
     def _episode(self, key: Key, group: int, number: int) -> Episode:
         number_of_all = np.asarray(number * self._settings.groups + group)
@@ -139,7 +147,9 @@ def _update(learner: Learner, gradients: tuple[Parameters, ...], rate: Float[Arr
     size = jnp.where(jnp.isfinite(most), 0.9 * learner.gradient_size + 0.1 * size, size)
     parameters, optimiser = {}, {}
     for name, matrix in learner.parameters.items():
-        parts = [share * jnp.nan_to_num(g[name]) for share, g in zip(shares, gradients, strict=True)]
+        parts = [
+            share * jnp.nan_to_num(g[name]) for share, g in zip(shares, gradients, strict=True)
+        ]
         optimiser[name], ascent = learner.optimiser[name].update(sum(parts) / (size + 1e-30))
         parameters[name] = matrix - rate * jnp.minimum(optimiser[name].count / _WARM_UP, 1) * ascent
     return Learner(parameters, optimiser, size)

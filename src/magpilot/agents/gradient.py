@@ -25,7 +25,7 @@ Width = Annotated[int, Field(ge=1, le=2048)]
 
 
 class GradientSettings(DescentSettings):
-    learning_rate: Annotated[Positive, Field(le=1)] = 1e-3
+    learning_rate: Annotated[Positive, Field(le=1)] = 2e-3
     hidden: Annotated[list[Width], Field(min_length=1, max_length=8)] = Field([128, 128])
 
 
@@ -48,9 +48,7 @@ class GradientAgent(Descent):
         return layers
 
 
-def _blank_controller(
-    scenario: Scenario, task: TokamakTask, hidden: list[int]
-) -> NeuralController:
+def _blank_controller(scenario: Scenario, task: TokamakTask, hidden: list[int]) -> NeuralController:
     """Every scale comes from the machine and the plasma current."""
     machine, step = scenario.machine, scenario.settings.time_step
     layout, current = Layout.of(machine), scenario.typical_current
@@ -65,7 +63,9 @@ def _blank_controller(
         loop_voltage=0.002 * flux / step,
     )
     common_mode = layout.spread(loops=max(layout.loop_count, 1) ** -0.5)
-    pending = np.zeros((max(int(np.ceil(machine.delays.max() / step - 1e-9)), 1), layout.coil_count))
+    pending = np.zeros(
+        (max(int(np.ceil(machine.delays.max() / step - 1e-9)), 1), layout.coil_count)
+    )
 
     inputs = layout.size + 3 + pending.size + task.schedule.features.shape[1]
     layers = {

@@ -59,23 +59,29 @@ def _untuned_controller(scenario: Scenario, task: TokamakTask) -> PidController:
     nominal = eqx.tree_at(lambda t: t.ranges, twin, jnp.tile(twin.ranges.mean(axis=0), (2, 1)))
     operators, step = twin.operators, scenario.settings.time_step
     horizons = [Circuits.build(operators, n * step, coils_held=False) for n in (_SLOW, _FAST)]
-    weights = machine.size * np.r_[
-        _CURRENT_WEIGHT / scenario.typical_current,
-        _COIL_WEIGHT / np.ptp(machine.current_limits, axis=0),
-    ]
+    weights = (
+        machine.size
+        * np.r_[
+            _CURRENT_WEIGHT / scenario.typical_current,
+            _COIL_WEIGHT / np.ptp(machine.current_limits, axis=0),
+        ]
+    )
     voltage_cost = np.diag(machine.size * _VOLTAGE_WEIGHT / scenario.voltage_limits)
 
     knots = np.unique(np.linspace(0, task.steps, _KNOTS).round().astype(np.int32))
     estimators, decouplers = [], []
     for knot in knots:
         goal = trees.take(task.goals, knot)
-        by_cell, by_source, slow, fast = map(np.asarray, _sensitivities(nominal, horizons, knot, goal))
+        by_cell, by_source, slow, fast = map(
+            np.asarray, _sensitivities(nominal, horizons, knot, goal)
+        )
         scales = np.r_[np.ones(len(by_cell) - len(weights)), weights][:, None]
         outline = np.asarray(goal.target.boundary)
         estimator = Estimator.near(machine, operators, outline, scenario.typical_current)
         estimates = scales * (by_cell @ estimator.cell_currents + by_source @ estimator.sources)
         slow, fast = (
-            linalg.pinv(np.r_[scales * response, voltage_cost * steps / _SLOW])[:, : len(scales)] * steps
+            linalg.pinv(np.r_[scales * response, voltage_cost * steps / _SLOW])[:, : len(scales)]
+            * steps
             for response, steps in ((slow, _SLOW), (fast, _FAST))
         )
         vertical = _HARMONICS + 1  # the first sine
@@ -106,7 +112,9 @@ def _sensitivities(twin: Twin, horizons: list[Circuits], step: Array, goal: Goal
         change = FluxMap.through(operators, jnp.sign(state.plasma_current) * flux)
         outward = (change(target.boundary) - change(state.topology.limit_point[None])) / slopes
         spectrum = jnp.fft.rfft(outward, norm="forward")[: _HARMONICS + 1]
-        at_x_points = change.with_gradient(target.x_points)[1] * (target.has_x_points / curvatures)[:, None]
+        at_x_points = (
+            change.with_gradient(target.x_points)[1] * (target.has_x_points / curvatures)[:, None]
+        )
         return jnp.concatenate([spectrum.real, spectrum.imag[1:], 0.5 * at_x_points.ravel()])
 
     by_flux = jax.jacrev(shape_errors)(state.flux)
@@ -118,7 +126,9 @@ def _sensitivities(twin: Twin, horizons: list[Circuits], step: Array, goal: Goal
 
     def per_volt(circuits: Circuits) -> Float[Array, "error coil"]:
         """With the plasma held still, and keeping its flux."""
-        response = Response.about(operators, circuits, state.currents, state.currents.iron_flux(operators))
+        response = Response.about(
+            operators, circuits, state.currents, state.currents.iron_flux(operators)
+        )
         linkage = plasma_linkage(operators, state.distribution)
         driven = jax.vmap(response.to)(-circuits.step * jnp.eye(coils, sources)).T
         own = (state.distribution * plasma_flux(operators, state.distribution)).sum()

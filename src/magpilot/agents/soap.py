@@ -45,7 +45,9 @@ class Soap(eqx.Module):
             return (left, right), to_left**2 @ self.variance @ to_right**2
 
         is_due = (self.count % _BASIS_EVERY == 0) | (self.count < _BASIS_EVERY)
-        (left, right), variance = jax.lax.cond(is_due, new_bases, lambda: (self.bases, self.variance))
+        (left, right), variance = jax.lax.cond(
+            is_due, new_bases, lambda: (self.bases, self.variance)
+        )
         count = self.count + 1
         momentum = _MOMENTUM * self.momentum + (1 - _MOMENTUM) * gradient
         variance = _MEMORY * variance + (1 - _MEMORY) * (left.T @ gradient @ right) ** 2

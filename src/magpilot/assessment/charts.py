@@ -8,6 +8,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from magpilot.assessment.evaluation import Evaluation
 from magpilot.core import polygons
@@ -50,7 +51,7 @@ def charts(evaluation: Evaluation, metrics: dict[str, np.ndarray]) -> dict[str, 
 def draw_episodes(axes: Axes, times: np.ndarray, values: np.ndarray) -> None:
     """One line for each episode, against time in ms."""
     alpha = max(0.15, len(values) ** -0.35)
-    axes.plot(1e3 * times, np.transpose(values), color=ACHIEVED, linewidth=0.7, alpha=alpha)
+    axes.plot(1e3 * times, np.asarray(values).T, color=ACHIEVED, linewidth=0.7, alpha=alpha)
     axes.set_xlim(0, 1e3 * times[-1])
 
 
@@ -58,7 +59,9 @@ def _traces(evaluation: Evaluation) -> Figure:
     traces, scenario = evaluation.traces, evaluation.scenario
     goals, times = scenario.goals(), scenario.times
     width, height = np.transpose(goals.extent)
-    centres = np.array([polygons.centroid(outline) for outline in np.asarray(goals.target.boundary)])
+    centres = np.array(
+        [polygons.centroid(outline) for outline in np.asarray(goals.target.boundary)]
+    )
     panels = {
         "Plasma current (kA)": (traces["plasma_current"] / 1e3, goals.plasma_current / 1e3),
         "Boundary error (mm)": (1e3 * traces["boundary_error"], None),
@@ -87,7 +90,9 @@ def _coils(evaluation: Evaluation, name: str) -> Figure:
     unit, factor, limits = "kA", 1e-3, goals.coil_limits[0]
     if name == "voltages":
         unit, factor, limits = "V", 1.0, np.outer([-1, 1], scenario.voltage_limits)
-    figure, all_axes = _panels([f"{coil} ({unit})" for coil in scenario.machine.coil_names], "Time (ms)")
+    figure, all_axes = _panels(
+        [f"{coil} ({unit})" for coil in scenario.machine.coil_names], "Time (ms)"
+    )
     for coil, axes in enumerate(all_axes):
         draw_episodes(axes, scenario.times[1:], factor * evaluation.traces[name][..., coil])
         planned = factor * getattr(goals, name)[:, coil]
@@ -120,9 +125,15 @@ def _learning(metrics: dict[str, np.ndarray]) -> Figure:
     }
     figure, all_axes = _panels(panels, "Training time (s)")
     for axes, values in zip(all_axes, panels.values(), strict=True):
-        axes.semilogy(metrics["seconds"], values, color=ACHIEVED, linewidth=0.7, marker="." if len(values) < 30 else "")
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_formatter(mpl.ticker.LogFormatter(minor_thresholds=(1.2, 0.4)))
+        axes.semilogy(
+            metrics["seconds"],
+            values,
+            color=ACHIEVED,
+            linewidth=0.7,
+            marker="." if len(values) < 30 else "",
+        )
+        axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}")
+        axes.minorticks_off()
     return figure
 
 
@@ -131,7 +142,7 @@ def _panels(titles: Iterable[str], x_label: str) -> tuple[Figure, list[Axes]]:
     rows = -(-len(titles) // 4)
     figure = Figure((11.5, 2.3 * rows))
     # Fixed margins: a layout engine would draw everything twice.
-    figure.subplots_adjust(0.05, 0.2 / rows, 0.985, 1 - 0.12 / rows, 0.25, 0.5)
+    figure.subplots_adjust(0.05, 0.2 / rows, 0.985, 1 - 0.12 / rows, 0.3, 0.5)
     all_axes = [figure.add_subplot(rows, 4, n + 1, title=title) for n, title in enumerate(titles)]
     for axes in all_axes[-4:]:
         axes.set_xlabel(x_label)

@@ -82,7 +82,9 @@ def evaluate(
     return score(opened.controller(), scenario, sample, progress or Progress())
 
 
-def score(controller: Controller, scenario: Scenario, sample: Sample, progress: Progress) -> Evaluation:
+def score(
+    controller: Controller, scenario: Scenario, sample: Sample, progress: Progress
+) -> Evaluation:
     if sample.episodes * scenario.settings.steps > MAX_EPISODE_STEPS:
         problem = f"come to over {MAX_EPISODE_STEPS:,} steps. Run fewer, with several seeds."
         raise InputError("evaluate", "episodes", problem)
@@ -91,7 +93,9 @@ def score(controller: Controller, scenario: Scenario, sample: Sample, progress: 
     for problem in scenario.out_of_reach():
         progress.warn(f"{scenario.source}: {problem}")
     progress.stage("Scoring at reference grade")
-    return Evaluation(scenario, run_episodes(scenario, controller, sample.episodes, sample.seed, progress))
+    return Evaluation(
+        scenario, run_episodes(scenario, controller, sample.episodes, sample.seed, progress)
+    )
 
 
 def _check_fits(run: Run, scenario: Scenario) -> None:
@@ -100,4 +104,6 @@ def _check_fits(run: Run, scenario: Scenario) -> None:
         problem = f"has other sensors or coils than the run in {run.folder}. Train for this one."
         raise InputError(scenario.source, "machine", problem)
     if scenario.settings.time_step != (trained := run.scenario().settings.time_step):
-        raise InputError(scenario.source, "time_step", f"the controller needs {trained:g} s. Use that.")
+        raise InputError(
+            scenario.source, "time_step", f"the controller needs {trained:g} s. Use that."
+        )

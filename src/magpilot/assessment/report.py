@@ -87,9 +87,13 @@ def _animation(evaluation: Evaluation, episodes: list[dict[str, Any]]) -> dict[s
         "episodes": [
             {
                 "label": f"Episode {index + 1}: {rank}, {episodes[index]['outcome'].replace('_', ' ')}",
-                "boundary": [_millimetres(points[::2]) for points in frames["boundary"][index].to_numpy()],
+                "boundary": [
+                    _millimetres(points[::2]) for points in frames["boundary"][index].to_numpy()
+                ],
                 "axis": [_millimetres([point]) for point in frames["axis"][index].to_numpy()],
-                "xPoints": [_millimetres(points) for points in frames["x_points"][index].to_numpy()],
+                "xPoints": [
+                    _millimetres(points) for points in frames["x_points"][index].to_numpy()
+                ],
                 "error": np.nan_to_num(1e3 * frames["boundary_error"][index]).round(1).tolist(),
             }
             for index, rank in reversed(shown.items())

@@ -116,7 +116,9 @@ class _Solver:
         limits = self.machine.current_limits
         lower, upper = jnp.where(is_held, currents, limits)
         pull = jnp.asarray(_PULL / np.ptp(limits, axis=0))
-        freedom = CoilFreedom(lower, upper, 0 * lower, pull, jnp.asarray(self.machine.voltage_limits))
+        freedom = CoilFreedom(
+            lower, upper, 0 * lower, pull, jnp.asarray(self.machine.voltage_limits)
+        )
         _, state = solve_inverse(
             operators,
             Circuits.build(operators, None, coils_held=True),
@@ -134,7 +136,9 @@ class _Solver:
             )
         return state
 
-    def evolve(self, start: Equilibrium, step: float, voltages: np.ndarray, progress: Progress) -> list[Slice]:
+    def evolve(
+        self, start: Equilibrium, step: float, voltages: np.ndarray, progress: Progress
+    ) -> list[Slice]:
         circuits = Circuits.build(self.operators, step, coils_held=False)
         resistivity = jnp.array([self.case.plasma.resistivity])[0]
         state, slices = PlasmaState.at_rest(start, self.profile, resistivity), []

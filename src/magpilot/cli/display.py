@@ -27,7 +27,9 @@ class TerminalProgress(Progress):
     """Writes to standard error. Use it as a context manager."""
 
     def __init__(self) -> None:
-        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._console = Console(
+            stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
         self._status = Status("", console=self._console, refresh_per_second=5)
         self._stage = ""
         self._logged = time.monotonic()
@@ -57,7 +59,11 @@ class TerminalProgress(Progress):
             left = round((1 - share) * (now - began) / (share - first_share))
             parts.append(f"{left // 60}:{left % 60:02d} left")
         line = ", ".join(parts + _errors({name: self._typical(name) for name in metrics}))
-        if share >= 1 and metrics or (not self._console.is_terminal and now - self._logged > _LOG_EVERY):
+        if (
+            share >= 1
+            and metrics
+            or (not self._console.is_terminal and now - self._logged > _LOG_EVERY)
+        ):
             self._console.print(f"{self._stage}: {line}")
             self._logged = now
         row = Table.grid(padding=(0, 1))
@@ -81,10 +87,14 @@ def _errors(values: dict[str, Any]) -> list[str]:
 
 
 def describe_scores(scores: dict[str, Any]) -> str:
-    failures = (f"{count} failed: {cause.replace('_', ' ')}" for cause, count in scores["failures"].items())
+    failures = (
+        f"{count} failed: {cause.replace('_', ' ')}" for cause, count in scores["failures"].items()
+    )
     return "\n".join(
         [
-            "; ".join([f"{scores['completed']} of {scores['episodes']} episodes completed", *failures]),
+            "; ".join(
+                [f"{scores['completed']} of {scores['episodes']} episodes completed", *failures]
+            ),
             f"Root-mean-square errors: {', '.join(_errors(scores))}",
             f"Mean return: {scores['mean_return']:.2f}",
         ]

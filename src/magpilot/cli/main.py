@@ -15,7 +15,10 @@ import magpilot
 from magpilot.cli.display import TerminalProgress, describe_scores, describe_solution
 
 app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 
 TaskName = Annotated[str, typer.Argument(metavar="TASK", help="A built-in task or a TOML file.")]
@@ -37,7 +40,9 @@ def _print_version(is_asked: bool) -> None:
 
 @app.callback()
 def _options(
-    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
 ) -> None:
     """Train reinforcement-learning controllers for the magnets of big physics machines."""
 
@@ -51,7 +56,9 @@ def train(
     seed: Annotated[int | None, typer.Option(help="Default: 0.")] = None,
     out: Annotated[Path | None, typer.Option(help="The run's folder. Default: runs/TASK.")] = None,
     overrides: Overrides = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on from the last checkpoint.")] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the last checkpoint.")
+    ] = False,
 ) -> None:
     """Train a controller."""
     with TerminalProgress() as progress:
@@ -85,7 +92,12 @@ def evaluate(
     """Score a run on unseen episodes, at reference grade."""
     with TerminalProgress() as progress:
         scores = magpilot.evaluate(
-            run, task=task, episodes=episodes, seed=seed, overrides=_parse(overrides), progress=progress
+            run,
+            task=task,
+            episodes=episodes,
+            seed=seed,
+            overrides=_parse(overrides),
+            progress=progress,
         ).to_json()
     print(json.dumps(scores, allow_nan=False) if as_json else describe_scores(scores))
 
@@ -106,7 +118,9 @@ def solve(
     """Solve a direct, inverse or evolution case."""
     with TerminalProgress() as progress:
         solution = magpilot.solve(case, progress=progress)
-    print(json.dumps(solution.to_json(), allow_nan=False) if as_json else describe_solution(solution))
+    print(
+        json.dumps(solution.to_json(), allow_nan=False) if as_json else describe_solution(solution)
+    )
 
 
 @app.command("list")

@@ -98,14 +98,18 @@ class FileSettings(Settings):
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
-def validate(kind: type[SettingsT], table: Mapping[str, Any], source: object, within: str = "") -> SettingsT:
+def validate(
+    kind: type[SettingsT], table: Mapping[str, Any], source: object, within: str = ""
+) -> SettingsT:
     """Turn a table into settings, or raise its first fault as an `InputError`."""
     try:
         return kind.model_validate(table)
     except pydantic.ValidationError as faults:
         fault = faults.errors()[0]
         field = "".join(
-            f"[{part}]" if isinstance(part, int) else f".{part}" for part in (within, *fault["loc"]) if part != "[key]"
+            f"[{part}]" if isinstance(part, int) else f".{part}"
+            for part in (within, *fault["loc"])
+            if part != "[key]"
         ).lstrip(".")
         if fault["type"] == "missing":
             problem = "is missing. Add it."

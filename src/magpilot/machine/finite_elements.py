@@ -19,6 +19,7 @@ from magpilot.machine import magnetisation
 from magpilot.machine.description import Iron
 
 Nodal = Float[np.ndarray, "node ..."]  # At the inner nodes: the flux is zero on the rest.
+Fields = Float[np.ndarray, "element 4 field"]
 
 _CELLS_ACROSS = 80
 
@@ -107,15 +108,8 @@ class IronMesh:
         """The flux with saturating iron, by Newton's method with a line search."""
         flux = guess
         for _ in range(100):
-            induction, secant, curvature = self._material(flux)
-            by_element = sparse.csr_array(
-                (induction.ravel(), np.arange(induction.size), np.arange(0, induction.size + 1, 4))
-            )
-            along_field = by_element @ self.induction
-            hessian = self._stiffness(secant)
-            hessian += along_field.T @ sparse.diags_array(self.volumes * curvature) @ along_field
             imbalance = currents - self._currents(flux)
-            step = _solve_banded(hessian, imbalance)
+            step = self.solve_near(flux, imbalance)
             if np.abs(self.induction @ step).max() < tolerance:  # T
                 return flux + step
             # The energy is convex, so its slope along the step says when we have overshot.
@@ -124,6 +118,27 @@ class IronMesh:
                 step, descent = 0.6 * step, 0.6 * descent
             flux = flux + step
         raise ConvergenceError("The iron's field did not converge. Check iron.bh_curve.")
+
+    def solve_near(self, flux: Nodal, currents: Nodal) -> Nodal:
+        """The change of this flux that small changes of current make."""
+        induction, secant, curvature = self._material(flux)
+        by_element = sparse.csr_array(
+            (induction.ravel(), np.arange(induction.size), np.arange(0, induction.size + 1, 4))
+        )
+        along_field = by_element @ self.induction
+        hessian = self._stiffness(secant)
+        hessian += along_field.T @ sparse.diags_array(self.volumes * curvature) @ along_field
+        return _solve_banded(hessian, currents)
+
+    def fields(self, flux: Nodal, changes: Nodal) -> tuple[Fields, Fields]:
+        """B and H in the iron: of this flux, then of each small change of it."""
+        induction, secant, curvature = self._material(flux)
+        small = (self.induction @ changes).reshape(len(secant), 4, -1)
+        along_field = np.einsum(
+            "e,ec,ed,edk->eck", curvature, induction, induction, small, optimize=True
+        )
+        both = np.dstack([induction, small])
+        return both, secant[:, None, None] * both + np.dstack([0 * induction, along_field])
 
     def _material(self, flux: Nodal) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         induction = (self.induction @ flux).reshape(-1, 4)

@@ -3,26 +3,25 @@
 The iron is a linear reference medium plus its departure from that. The medium corrects the
 field of every conductor, and gives the plasma *images*. The departure is carried by *modes*,
 the principal patterns of the iron's field over the operating range. Each mode's strength is a
-nonlinear function of the flux that it links, summed over clusters of elements.
+nonlinear function of the flux that it links, summed over the elements or over clusters of them.
 """
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float
-from scipy import sparse
-from scipy.cluster.vq import kmeans2
 from scipy.constants import mu_0
+from scipy.integrate import cumulative_trapezoid
 
 from magpilot.core import polygons
 from magpilot.core.polygons import Points
 from magpilot.machine import magnetisation
 from magpilot.machine.conductors import Conductors
 from magpilot.machine.description import Iron, Machine
-from magpilot.machine.finite_elements import IronMesh, Nodal
+from magpilot.machine.finite_elements import Fields, IronMesh, Nodal
 
 _SAMPLES = 96
+_NEIGHBOURS = 6  # small changes about each sample, which cost little beside it
 _MAX_MODES = 96
 _MAX_IMAGES = 24
 
@@ -47,21 +46,15 @@ def reduce_iron(machine: Machine, iron: Iron, conductors: Conductors, mesh: Iron
     circuits = (mesh.deposit(conductors.positions) @ conductors.turns).toarray()
     plasma_points = mesh.nearest_nodes(_lattice(machine))
     plasma = mesh.deposit(plasma_points).toarray()
-    flux = _sample_operating_range(machine, iron, mesh, circuits, plasma, plasma_points)
+    flux, changes = _sample_operating_range(machine, iron, mesh, circuits, plasma, plasma_points)
 
     induction = (mesh.induction @ flux).reshape(len(mesh.volumes), 4, -1)
     squared = (induction**2).sum(axis=1)
     sampled = magnetisation.reluctivity(mesh.curve, squared.ravel())[0].reshape(squared.shape)
-    medium = sampled.mean(axis=1)
-
-    # Modes are orthonormal in the medium's energy. They must span H as well as B: any part of
-    # H that they leave out would drive flux through the medium as if the iron were not saturated.
+    # Half the way to each element's most saturated: the departure is then never more than the medium.
+    medium = sampled.max(axis=1) / 2
     root_weight = np.sqrt(mesh.volumes * medium)[:, None, None]
-    scaled = root_weight * induction
-    scaled /= np.linalg.norm(scaled, axis=(0, 1))
-    scaled = np.concatenate([scaled, scaled * (sampled / medium[:, None])[:, None]], axis=2)
-    patterns = np.linalg.svd(scaled.reshape(-1, 2 * _SAMPLES), False)[0][:, :_MAX_MODES]
-    patterns = patterns.reshape(len(medium), 4, -1)
+    patterns = _principal_patterns(mesh, medium, flux, changes)
     modes = mesh.induction.T @ (root_weight * patterns).reshape(4 * len(medium), -1)
 
     loads = np.c_[circuits, plasma]
@@ -86,35 +79,68 @@ def reduce_iron(machine: Machine, iron: Iron, conductors: Conductors, mesh: Iron
     )
 
 
+def _principal_patterns(
+    mesh: IronMesh, medium: Float[np.ndarray, " element"], flux: Nodal, changes: list[Nodal]
+) -> Fields:
+    """Orthonormal in the medium's energy.
+
+    They must span H as well as B: any part of H that they leave out would drive flux through
+    the medium as if the iron were not saturated.
+    """
+    root_weight, snapshots = np.sqrt(mesh.volumes * medium)[:, None, None], []
+    for solution, nearby in zip(flux.T, changes, strict=True):
+        induction, strength = mesh.fields(solution, nearby)
+        fields = root_weight * np.dstack([induction, strength / medium[:, None, None]])
+        # Between relative errors, which neglect saturation, and absolute ones, which neglect the knee.
+        snapshots.append(
+            fields.reshape(4 * len(medium), -1) / np.linalg.norm(fields[..., 0]) ** 0.5
+        )
+    matrix = np.hstack(snapshots)
+    values, vectors = np.linalg.eigh(matrix.T @ matrix)
+    kept = np.flatnonzero(values > 1e-13 * values[-1])[::-1][:_MAX_MODES]
+    return (matrix @ (vectors[:, kept] / np.sqrt(values[kept]))).reshape(len(medium), 4, -1)
+
+
 def cluster_elements(
-    model: IronModel, volumes: Float[np.ndarray, " element"], modes: int, count: int
+    model: IronModel, mesh: IronMesh, modes: int, count: int
 ) -> tuple[Float[np.ndarray, " cluster"], Float[np.ndarray, "cluster mode mode"]]:
     """Group elements that saturate together.
 
     Returns each cluster's volume, and the quadratic form that gives its mean B squared.
     """
-    induction = model.sampled_induction
-    # Differences matter little below the knee, where the iron is all but transparent.
-    features = np.logaddexp(0, 4 * (induction - 1.3)) / 4 + 0.15 * induction
-    features = features @ np.linalg.svd(features, full_matrices=False)[2][:32].T
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "One of the clusters is empty")
-        seeds = _spread_out(features, count)
-        labels = np.unique(kmeans2(features, seeds, 20, minit="matrix")[1], return_inverse=True)[1]
-    members = sparse.csr_array((volumes, (labels, np.arange(len(labels)))))
-    fields = model.mode_induction[:, :, :modes]
-    forms = members @ np.einsum("eci,ecj->eij", fields, fields).reshape(len(fields), -1)
-    totals = members.sum(axis=1)
-    return totals, (forms / totals[:, None]).reshape(-1, modes, modes)
+    # A cluster's error in energy is its volume times the variance of this feature.
+    squares = np.linspace(0, model.sampled_induction.max(), 1000) ** 2
+    curvature = np.abs(magnetisation.reluctivity(mesh.curve, squares)[1])
+    feature = cumulative_trapezoid(np.sqrt(curvature), squares, initial=0)
+    features, volumes = np.interp(model.sampled_induction**2, squares, feature), mesh.volumes
+    features /= (volumes @ features**2) ** 0.25
+    labels = _weighted_clusters(features, volumes, count)
+    fields = np.sqrt(volumes)[:, None, None] * model.mode_induction[:, :, :modes]
+    rows = (fields[labels == label].reshape(-1, modes) for label in range(labels.max() + 1))
+    totals = np.bincount(labels, volumes)
+    return totals, np.array([part.T @ part for part in rows]) / totals[:, None, None]
 
 
-def _spread_out(features: np.ndarray, count: int) -> np.ndarray:
-    """Rows that are each the farthest from those before."""
-    chosen, gaps = [0], np.full(len(features), np.inf)
-    for _ in range(min(count, len(features)) - 1):
-        gaps = np.minimum(gaps, ((features - features[chosen[-1]]) ** 2).sum(axis=1))
-        chosen.append(int(gaps.argmax()))
-    return features[chosen]
+def _weighted_clusters(features: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    """Label each row, by splitting in two whichever cluster has the most variance."""
+
+    def centred(members: np.ndarray) -> np.ndarray:
+        rows = features[members] - np.average(features[members], axis=0, weights=weights[members])
+        return np.sqrt(weights[members])[:, None] * rows
+
+    labels, variances = np.zeros(len(features), int), np.zeros(count)
+    for label in range(1, count):
+        worst = int(variances.argmax())
+        members = np.flatnonzero(labels == worst)
+        rows = centred(members)
+        is_beyond = rows @ np.linalg.eigh(rows.T @ rows)[1][:, -1] > 0
+        if is_beyond.all() or not is_beyond.any():
+            break
+        labels[members[is_beyond]] = label
+        variances[[label, worst]] = [
+            (centred(members[s]) ** 2).sum() for s in (is_beyond, ~is_beyond)
+        ]
+    return labels
 
 
 def _lattice(machine: Machine) -> Points:
@@ -130,8 +156,11 @@ def _sample_operating_range(
     circuits: Nodal,
     plasma: Nodal,
     plasma_points: Points,
-) -> Float[np.ndarray, "node sample"]:
-    """Solve with random currents, whose net drive sweeps the core from end to end of its range."""
+) -> tuple[Float[np.ndarray, "node sample"], list[Nodal]]:
+    """Solve with random currents, whose net drive sweeps the core from end to end of its range.
+
+    Each sample comes with its linear responses to the currents of a few others.
+    """
     random = np.random.default_rng(0)
     low, high = machine.current_limits
     coils = circuits[:, : len(low)]
@@ -150,12 +179,14 @@ def _sample_operating_range(
     strongest = int((np.einsum("nc,nc->c", coils, response) * (high - low) ** 2).argmax())
     drive_per_load = response[:, strongest] / (response[:, strongest] @ coils[:, strongest])
     reach = max(-low[strongest], high[strongest])
-    knee = 1.0 / np.median(np.abs(mesh.induction @ response[:, strongest]).reshape(-1, 4).max(1))
+    knee = 20.0 / np.median(np.abs(mesh.induction @ response[:, strongest]).reshape(-1, 4).max(1))
     wanted = knee * np.sinh(np.linspace(-1, 1, _SAMPLES) * np.arcsinh(reach / knee))
-    loads += np.outer(coils[:, strongest], wanted - drive_per_load @ loads)
+    loads -= np.outer(coils[:, strongest], drive_per_load @ loads)
 
-    flux, solutions = np.zeros(len(loads)), []
-    for load in loads.T:
+    flux, solutions, changes = np.zeros(len(loads)), [], []
+    for load in loads.T + np.outer(wanted, coils[:, strongest]):
         flux = mesh.solve(load, flux, tolerance=1e-2)
         solutions.append(flux)
-    return np.stack(solutions, axis=1)
+        others = loads[:, random.choice(_SAMPLES, _NEIGHBOURS, replace=False)]
+        changes.append(mesh.solve_near(flux, others / 2))
+    return np.stack(solutions, axis=1), changes

@@ -25,7 +25,6 @@ from magpilot.machine.grade import Grade
 from magpilot.machine.green import FluxAt, mutual_inductance, probe_readings
 from magpilot.machine.iron import IronModel, cluster_elements, mesh_for, reduce_iron
 
-_IRON_CODE = ("machine/[cdfim]*.py", "core/polygons.py")
 _CODE = ("machine/*.py", "core/polygons.py")
 
 
@@ -147,9 +146,7 @@ def _with_iron(
     reduce: Callable[[], IronModel] = functools.partial(
         reduce_iron, machine, machine.iron, conductors, mesh
     )
-    model = IronModel(
-        **cached("iron", machine.model_dump_json(), _IRON_CODE, lambda: vars(reduce()))
-    )
+    model = IronModel(**cached("iron", machine.model_dump_json(), _CODE, lambda: vars(reduce())))
     modes, images = model.mode_flux[:, : grade.iron_modes], model.image_flux[:, : grade.iron_images]
     correction = np.c_[model.circuit_flux, modes, images]
     circuits = len(conductors.resistance)
@@ -163,7 +160,7 @@ def _with_iron(
     # An image is a lossless loop of inductance -1: it adds to the flux that it links.
     inductance = linalg.block_diag(model.inductance[:kept, :kept], -np.eye(images.shape[1]))
     inductance[:circuits, :circuits] += conductors.inductance()
-    volumes, forms = cluster_elements(model, mesh.volumes, modes.shape[1], grade.iron_clusters)
+    volumes, forms = cluster_elements(model, mesh, modes.shape[1], grade.iron_clusters)
     arrays = {
         "bh_curve": mesh.curve,
         "iron_peaks": np.sqrt(np.diagonal(forms, axis1=1, axis2=2).max(axis=0)),

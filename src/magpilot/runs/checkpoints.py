@@ -29,7 +29,9 @@ def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     newest = folder / f"{checkpoint.steps:012d}.npz"
     write_arrays(newest, arrays)
     # Any later ones are damaged: training resumed from before them.
-    for path in set(_newest_first(folder)) - {*[p for p in _newest_first(folder) if p <= newest][:_KEPT]}:
+    for path in set(_newest_first(folder)) - {
+        *[p for p in _newest_first(folder) if p <= newest][:_KEPT]
+    }:
         path.unlink()
 
 

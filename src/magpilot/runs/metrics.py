@@ -13,7 +13,9 @@ def append_metrics(path: Path, row: dict[str, float]) -> None:
         writer = csv.writer(file)
         if file.tell() == 0:
             writer.writerow(row)
-        writer.writerow(value if isinstance(value, int) else f"{value:.6g}" for value in row.values())
+        writer.writerow(
+            value if isinstance(value, int) else f"{value:.6g}" for value in row.values()
+        )
 
 
 def drop_metrics_after(path: Path, steps: int) -> None:

@@ -76,7 +76,7 @@ class Run:
         with (folder / "machine.toml").open("xb") as copy:
             copy.write(machine_path(scenario.settings.machine).read_bytes())
         settings = scenario.settings.model_copy(update={"machine": "machine.toml"})
-        write_text(folder / "task.toml", task_text(settings))
+        write_text(folder / "task.toml", task_text(settings, scenario.machine.coil_names))
         return cls(folder, record).with_budget(record.budget)
 
     def with_budget(self, budget: Budget) -> "Run":

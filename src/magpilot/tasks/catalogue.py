@@ -28,7 +28,9 @@ def list_tasks() -> dict[str, str]:
 
 def load_scenario(task: str | Path, overrides: Mapping[str, Any] | None = None) -> Scenario:
     """`overrides` has dotted keys, as `--set` does. Nothing is solved yet."""
-    table = merge(_read(_find(str(task), None), _MAX_BASES), _located(nest(overrides or {}), Path()))
+    table = merge(
+        _read(_find(str(task), None), _MAX_BASES), _located(nest(overrides or {}), Path())
+    )
     source = f"{task} with --set" if overrides else task
     return Scenario.check(validate(TokamakSettings, table, source), source)
 
@@ -46,7 +48,7 @@ def new(
         raise InputError(out, "", "already exists. Choose another --out.")
     if progress and scenario.settings.path == "solved":
         progress.stage("Solving the path")
-    text = task_text(scenario.with_path().settings)
+    text = task_text(scenario.with_path().settings, scenario.machine.coil_names)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_text(path, text)
 

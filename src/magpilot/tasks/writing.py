@@ -35,8 +35,15 @@ _COMMENTS = {
 _POINTS_IN_A_LINE = 5
 
 
-def task_text(settings: TokamakSettings) -> str:
+def task_text(settings: TokamakSettings, coil_names: list[str]) -> str:
     table = settings.model_dump(mode="json", exclude_none=True)
+    table["snapshots"] = [
+        {key: row[key] for key in ("time", "current")} | row for row in table["snapshots"]
+    ]
+    held = table["initial"]["coil_currents"]
+    table["initial"]["coil_currents"] = {
+        n: held[n.lower()] for n in coil_names if n.lower() in held
+    }
     # With a preset, what it had in this release would be merged into what it has in a later one.
     table["reward"]["preset"] = "none"
     return tomlkit.dumps(_filled(tomlkit.document(), table, "", dict(_COMMENTS)))

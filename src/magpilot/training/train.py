@@ -109,7 +109,11 @@ def _reopen(
             raise InputError(folder, f"--{name}", f"the run has {stored}. Leave it out to resume.")
     own = _digest(run.scenario())
     is_same = _digest(load_scenario(task, overrides)) in (own, run.record.digest)
-    if not is_same and _digest(load_scenario(task, run.record.overrides | dict(overrides))) != run.record.digest:
+    if (
+        not is_same
+        and _digest(load_scenario(task, run.record.overrides | dict(overrides)))
+        != run.record.digest
+    ):
         raise InputError(
             task,
             "",

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
@@ -65,7 +64,7 @@ def boundary_flux(signals: Signals, goal: Goal) -> Errors:
     """The same to first order, from the flux at the requested points. It is smooth and cheap."""
     flux, gradient = signals.flux_map.with_gradient(goal.target.boundary)
     least_slope = 0.1 * signals.topology.depth / goal.extent[0]  # It vanishes at an X-point.
-    slope = jax.lax.stop_gradient(jnp.hypot(_length(gradient), least_slope))
+    slope = jnp.sqrt(gradient[:, 0] ** 2 + gradient[:, 1] ** 2 + least_slope**2)
     return _where(True, (flux - signals.topology.boundary_flux) / slope)
 
 
@@ -112,9 +111,11 @@ def x_point(signals: Signals, goal: Goal) -> Errors:
 def x_point_offset(signals: Signals, goal: Goal) -> Errors:
     """The same to first order, from the field at the requested point. It needs no X-point."""
     table = signals.flux_map.derivatives(goal.target.x_points, 2)
-    curvature = jnp.sqrt((table[:, 2, 0] ** 2 + table[:, 0, 2] ** 2) / 2 + table[:, 1, 1] ** 2 + 1e-12)
+    curvature = jnp.sqrt(
+        (table[:, 2, 0] ** 2 + table[:, 0, 2] ** 2) / 2 + table[:, 1, 1] ** 2 + 1e-12
+    )
     slope = _length(jnp.stack([table[:, 1, 0], table[:, 0, 1]], axis=1))
-    return _where(goal.target.has_x_points, slope / jax.lax.stop_gradient(curvature))
+    return _where(goal.target.has_x_points, slope / curvature)
 
 
 @_component

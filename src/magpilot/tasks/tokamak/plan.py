@@ -89,20 +89,28 @@ def coil_freedom(settings: TokamakSettings, machine: Machine, holding: bool) -> 
     limits = machine.current_limits
     given, is_given = machine.by_coil(settings.initial.coil_currents, "", "")
     lower, upper = machine.operating_limits(_HEADROOM * settings.limits.margin)
-    lower, upper = np.where(is_given, [np.minimum(lower, given), np.maximum(upper, given)], [lower, upper])
+    lower, upper = np.where(
+        is_given, [np.minimum(lower, given), np.maximum(upper, given)], [lower, upper]
+    )
     lower, upper = np.where(is_given & holding, given, [lower, upper])
     voltages = _HEADROOM * settings.limits.margin * machine.voltage_limits
     return CoilFreedom(lower, upper, np.zeros_like(lower), _PULL / np.ptp(limits, axis=0), voltages)
 
 
-def make_plan(settings: TokamakSettings, machine: Machine, requests: Request, source: object) -> Plan:
+def make_plan(
+    settings: TokamakSettings, machine: Machine, requests: Request, source: object
+) -> Plan:
     """`requests` are those at `plan_times`."""
     inputs = settings.model_dump_json(include=_INPUTS) + machine.model_dump_json()
     inputs += b"".join(array.tobytes() for array in trees.to_arrays(requests).values()).hex()
-    return Plan(**cached("plan", inputs, _CODE, lambda: _solve(settings, machine, requests, source)))
+    return Plan(
+        **cached("plan", inputs, _CODE, lambda: _solve(settings, machine, requests, source))
+    )
 
 
-def _solve(settings: TokamakSettings, machine: Machine, requests: Request, source: object) -> Arrays:
+def _solve(
+    settings: TokamakSettings, machine: Machine, requests: Request, source: object
+) -> Arrays:
     times = plan_times(settings)
     *shape, resistivity = profile_ranges(settings, machine).mean(axis=0)
     field = np.asarray(settings.plasma.r_b_toroidal)
@@ -128,7 +136,9 @@ def _solve(settings: TokamakSettings, machine: Machine, requests: Request, sourc
                     f"no equilibrium near the request at t = {time:g} s was found within the "
                     "coils' limits. Ask for less current, a milder shape or a slower change.",
                 )
-            rows.append(_describe(operators, state, before or state, np.asarray(resistivity), field))
+            rows.append(
+                _describe(operators, state, before or state, np.asarray(resistivity), field)
+            )
             before = state
     arrays = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
     arrays["flux_shortfall"][0] = 0
@@ -144,7 +154,9 @@ def _describe(
     drop = plasma_resistance(operators, state.distribution, resistivity) * state.plasma_current
     return {
         "coil_currents": sources[coils],
-        "passive_currents": contract("ep,p->e", operators.passive_patterns, sources[operators.passives]),
+        "passive_currents": contract(
+            "ep,p->e", operators.passive_patterns, sources[operators.passives]
+        ),
         "coil_flux": linked + state.currents.plasma_linkage[coils],
         "sensors": state.sensors(operators),
         "centroid": centroid(operators, state.distribution),
@@ -152,5 +164,6 @@ def _describe(
         "limited": state.topology.limited,
         "strike_points": surfaces.strike_points(operators, state),
         "q95": surfaces.safety_factor(operators, state, field),
-        "flux_shortfall": (state.distribution * (state.flux - before.flux)).sum() + PLAN_STEP * drop,
+        "flux_shortfall": (state.distribution * (state.flux - before.flux)).sum()
+        + PLAN_STEP * drop,
     }

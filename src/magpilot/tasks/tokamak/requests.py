@@ -34,7 +34,9 @@ def requests_at(snapshots: list[Snapshot], times: Float[np.ndarray, " time"]) ->
     """Stacked along time."""
     known = np.array([snapshot.time for snapshot in snapshots])
     curves = [snapshot.curve() for snapshot in snapshots]
-    x_points, has_x_points = map(np.array, zip(*(s.x_point_slots() for s in snapshots), strict=True))
+    x_points, has_x_points = map(
+        np.array, zip(*(s.x_point_slots() for s in snapshots), strict=True)
+    )
     target = Target(
         boundary=interpolate(times, known, [resample(curve, BOUNDARY_POINTS) for curve in curves]),
         x_points=interpolate(times, known, x_points),

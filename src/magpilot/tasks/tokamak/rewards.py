@@ -85,7 +85,9 @@ class RewardSettings(Settings):
         for name, part in self.in_use.items():
             errors, counts = ERRORS[name](signals, goal)
             scaled = (jnp.where(counts, errors, 0) - part.good) / (part.bad - part.good)
-            logs.append(combine(part.combiner, part.alpha, TRANSFORMS[part.transform](scaled), counts))
+            logs.append(
+                combine(part.combiner, part.alpha, TRANSFORMS[part.transform](scaled), counts)
+            )
             weights.append(part.weight * counts.any())
             by_name[name] = jnp.where(counts.any(), logs[-1], jnp.nan)
         return combine(self.combiner, self.alpha, jnp.stack(logs), jnp.stack(weights)), by_name

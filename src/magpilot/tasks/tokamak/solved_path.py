@@ -43,7 +43,9 @@ def _fading_x_points(snapshots: list[Snapshot], times: np.ndarray) -> Request:
     shares = interpolate(times, known, is_asked)
     x_points = interpolate(times, known, slots * is_asked[..., None])
     x_points = np.where(
-        shares[..., None] > 0, x_points / np.maximum(shares, 1e-12)[..., None], request.target.x_points
+        shares[..., None] > 0,
+        x_points / np.maximum(shares, 1e-12)[..., None],
+        request.target.x_points,
     )
     target = Target(request.target.boundary, x_points, shares**8)
     return Request(request.plasma_current, target, request.extent)

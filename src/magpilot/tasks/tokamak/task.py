@@ -42,7 +42,9 @@ class TokamakTask(eqx.Module):
 
     def reset(self, key: Key, anywhere: Bool[Array, ""]) -> tuple[TokamakState, Observation]:
         key, step_key = jax.random.split(key)
-        share = (jax.random.uniform(step_key, dtype=jnp.float32) - _FROM_THE_START) / (1 - _FROM_THE_START)
+        share = (jax.random.uniform(step_key, dtype=jnp.float32) - _FROM_THE_START) / (
+            1 - _FROM_THE_START
+        )
         step = (anywhere * jnp.maximum(share, 0) * self.steps).astype(jnp.int32)
         goal = trees.take(self.goals, step)
         state = TokamakState(self.plant.reset(key, step, goal.plasma_current, goal.target), step)
@@ -95,7 +97,9 @@ class TokamakTask(eqx.Module):
         causes = {  # the gravest last
             Status.TIME_LIMIT: state.step >= self.steps,
             Status.LOW_Q95: signals.q95 < self.least_q95,
-            Status.COIL_LIMIT: ((signals.coil_currents < lower) | (signals.coil_currents > upper)).any(),
+            Status.COIL_LIMIT: (
+                (signals.coil_currents < lower) | (signals.coil_currents > upper)
+            ).any(),
             Status.SOLVER_FAILURE: ~signals.solved,
         }
         status = jnp.int32(Status.RUNNING)

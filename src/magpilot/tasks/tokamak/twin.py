@@ -80,7 +80,9 @@ class Twin(eqx.Module):
 
         planned, free = self.planned_currents[step], self.freedom
         coils = planned[operators.coils]
-        lower, upper = jnp.where(free.lower == free.upper, coils, jnp.stack([free.lower, free.upper]))
+        lower, upper = jnp.where(
+            free.lower == free.upper, coils, jnp.stack([free.lower, free.upper])
+        )
         past = Past.none(operators)
         eddies = past.currents.sources.at[operators.passives].set(planned[operators.passives])
         _, equilibrium = solve_inverse(
@@ -105,7 +107,9 @@ class Twin(eqx.Module):
     def step(self, state: TwinState, request: Voltages) -> TwinState:
         request = jnp.clip(request, -self.voltage_limits, self.voltage_limits)
         requests = push(state.requests, request)
-        plasma = advance(self.operators, self.circuits, state.plasma, tap(self.supply_taps, requests))
+        plasma = advance(
+            self.operators, self.circuits, state.plasma, tap(self.supply_taps, requests)
+        )
         return TwinState(
             plasma=plasma,
             requests=requests,

@@ -1,0 +1,25 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+# Before magpilot is imported, so that tests never touch the user's cache.
+os.environ.setdefault("MAGPILOT_CACHE", str(Path(__file__).parents[1] / ".pytest_cache/magpilot"))
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Run the command in this process and in an empty folder: its status, output and errors."""
+    from magpilot.cli.main import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["magpilot", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run

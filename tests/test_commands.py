@@ -1,0 +1,183 @@
+"""Users' commands, end to end, on a short task."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import magpilot
+from magpilot.core import polygons
+from magpilot.machine.description import machine_path
+from magpilot.runs.metrics import read_metrics
+from magpilot.runs.run import Run
+
+ROUND = 512  # steps
+MARKUP = "</script><img src=x onerror=alert(1)>$\\frac$"
+TASK = """
+base = "west-xpoint-maintain"
+machine = "ours.toml"
+duration = 0.05
+"""
+
+
+@pytest.fixture(scope="module")
+def task(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("task")
+    text = machine_path("west").read_text(encoding="utf-8")
+    text = text.replace('"WEST"', f"'{MARKUP}'").replace('"Xh"', f"'{MARKUP}'")
+    (folder / "ours.toml").write_text(text, encoding="utf-8")
+    (folder / "task.toml").write_text(TASK)
+    return folder / "task.toml"
+
+
+@pytest.fixture(scope="module")
+def run(task, tmp_path_factory):
+    """Moved after training, since a run must stand alone."""
+    folder = tmp_path_factory.mktemp("runs")
+    return magpilot.train(task, steps=100 * ROUND, out=folder / "first").rename(folder / "moved")
+
+
+@pytest.fixture(scope="module")
+def page(run):
+    return magpilot.report(run, episodes=2)
+
+
+def scores(command, *arguments):
+    status, output, _ = command("evaluate", *arguments, "--episodes", 2, "--json")
+    assert status == 0
+    return json.loads(output)
+
+
+@pytest.mark.parametrize("agent", ["gradient", "pid"])
+def test_feedback_beats_feed_forward(command, task, run, agent):
+    assert command("train", task, "--steps", 0, "--out", "untrained")[0] == 0
+    if agent == "pid":
+        run = magpilot.train(task, agent="PID", steps=20 * ROUND, out="pid")
+    before, after = scores(command, "untrained"), scores(command, run)
+    assert (after["episodes"], after["completed"], after["failures"]) == (2, 2, {})
+    assert after["mean_return"] > before["mean_return"]
+    assert after["plasma_current_rmse"] < min(1500, before["plasma_current_rmse"] / 2)
+    assert after["boundary_rmse"] < 5e-3
+    assert after["x_point_rmse"] < 1e-2
+
+
+def test_failures_are_counted_and_kept(command, run):
+    result = scores(command, run, "--set", "limits.q95=4.9")
+    assert (result["completed"], result["failures"], result["mean_return"]) == (
+        0,
+        {"low_q95": 2},
+        -0.5,
+    )
+    assert [episode["steps"] for episode in result["by_episode"]] == [1, 1]
+    assert result["boundary_rmse"] > 0
+
+
+def test_a_controller_for_other_sensors_is_refused(command, run):
+    status, _, errors = command("evaluate", run, "--task", "west-limiter-maintain")
+    assert status == 2
+    assert "other sensors or coils" in errors
+
+
+def test_the_boundary_error_is_that_of_the_stored_contours(run, page):
+    traces = xr.load_dataset(run / "episodes.nc")
+    requested = Run.open(run).scenario().requests.target.boundary[-1]
+    outlines = traces["boundary"].to_numpy().reshape(2 * 50, -1, 2)
+    error = np.sqrt(np.mean([polygons.distance(outline, requested) ** 2 for outline in outlines]))
+    assert outlines.shape[1] >= 128
+    assert json.loads((run / "evaluation.json").read_text())["boundary_rmse"] == pytest.approx(
+        error
+    )
+
+
+def test_the_report_is_offline_and_keeps_text_as_text(page):
+    text = page.read_text(encoding="utf-8")
+    assert "<img src=x" not in text
+    assert "&lt;img src=x" in text
+    assert len(re.findall('<img src="data:image/png', text)) == 5
+    assert not re.search(r'(src|href)="(?!data:)', text)
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+def test_the_cross_section_moves_in_a_browser(page, tmp_path):
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync --virtual-time-budget=1000 --dump-dom"
+    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    arguments = ["chromium", *flags.split(), f"--user-data-dir={tmp_path}", page.as_uri()]
+    shown = subprocess.run(arguments, capture_output=True, text=True, timeout=120).stdout
+    assert int(re.search(r">t = (\d+) ms, boundary error \d", shown)[1]) > 5
+
+
+def test_a_loaded_controller_acts_on_raw_measurements(run):
+    controller, record = magpilot.load(run), Run.open(run).record
+    reference, memory = controller.reference(10_000), controller.initial_memory()
+    planned = np.asarray(reference.measurements, float)
+    assert len(planned) == len(record.measurements) == 110 + 17 + 11 + 55 + 1
+    _, steady = controller(memory, planned, reference)
+    _, pushed = controller(memory, 1.01 * planned, reference)
+    assert not np.allclose(steady, pushed)
+    assert (
+        np.abs(controller(memory, 1e3 * planned, reference)[1]) <= controller.voltage_limits
+    ).all()
+
+
+class Interrupting(magpilot.Progress):
+    def advance(self, share, metrics):
+        if share >= 0.5:
+            raise KeyboardInterrupt
+
+
+def test_a_resumed_run_equals_an_uninterrupted_one(task, tmp_path):
+    whole = magpilot.train(task, steps=8 * ROUND, seed=3, out=tmp_path / "whole")
+    with pytest.raises(KeyboardInterrupt):
+        magpilot.train(task, steps=8 * ROUND, seed=3, out=tmp_path / "cut", progress=Interrupting())
+    cut = Run.open(tmp_path / "cut")
+    assert cut.checkpoint().steps == 4 * ROUND
+    for damaged in (False, True):
+        if damaged:
+            newest = max(cut.checkpoints.iterdir())
+            newest.write_bytes(newest.read_bytes()[:-1000])
+        magpilot.train(task, out=cut.folder, resume=True)
+        np.testing.assert_equal(cut.checkpoint().learner, Run.open(whole).checkpoint().learner)
+        np.testing.assert_equal(
+            read_metrics(cut.metrics)["loss"], read_metrics(whole / "metrics.csv")["loss"]
+        )
+
+
+@pytest.mark.parametrize("change", ["--seed=1", "--agent=pid", "--set=duration=0.1"])
+def test_resuming_with_other_settings_is_refused(command, task, run, change):
+    status, _, errors = command("train", task, "--out", run, "--resume", change)
+    assert status == 2
+    assert "resume" in errors
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
+def test_training_survives_being_stopped(command, task, run, tmp_path, stop):
+    arguments = ["train", str(task), "--out", "stopped"]
+    program = Path(sys.executable).with_name("magpilot")
+    metrics = tmp_path / "stopped/metrics.csv"
+    with subprocess.Popen(
+        [program, *arguments],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A shell's & ignores it.
+    ) as process:
+        while process.poll() is None and len(read_metrics(metrics).get("steps", [])) < 3:
+            time.sleep(0.05)
+        assert "being trained already" in command(*arguments, "--resume")[2]
+        process.send_signal(stop)
+        errors = process.communicate()[1]
+    assert "Traceback" not in errors
+    saved = Run.open("stopped").checkpoint().steps
+    if stop == signal.SIGINT:
+        assert (process.returncode, "--resume" in errors, saved >= 2 * ROUND) == (130, True, True)
+    assert command(*arguments, "--resume", "--steps", saved + 2 * ROUND)[0] == 0
+    assert read_metrics(metrics)["steps"].tolist() == list(range(ROUND, saved + 3 * ROUND, ROUND))
