@@ -8,7 +8,6 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,7 +60,7 @@ def scores(command, *arguments):
 def test_feedback_beats_feed_forward(command, task, run, agent):
     assert command("train", task, "--steps", 0, "--out", "untrained")[0] == 0
     if agent == "pid":
-        run = magpilot.train(task, agent="PID", steps=20 * ROUND, out="pid")
+        run = magpilot.train(task, agent="PID", steps=100 * ROUND, out="pid")
     before, after = scores(command, "untrained"), scores(command, run)
     assert (after["episodes"], after["completed"], after["failures"]) == (2, 2, {})
     assert after["mean_return"] > before["mean_return"]
@@ -162,13 +161,14 @@ def test_resuming_with_other_settings_is_refused(command, task, run, change):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
 def test_training_survives_being_stopped(command, task, run, tmp_path, stop):
     arguments = ["train", str(task), "--out", "stopped"]
-    program = Path(sys.executable).with_name("magpilot")
+    # A shell that runs the tests in the background makes them ignore Ctrl-C.
+    program = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    program += "from magpilot.cli.main import main; main()"
     metrics = tmp_path / "stopped/metrics.csv"
     with subprocess.Popen(
-        [program, *arguments],
+        [sys.executable, "-c", program, *arguments],
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A shell's & ignores it.
     ) as process:
         while process.poll() is None and len(read_metrics(metrics).get("steps", [])) < 3:
             time.sleep(0.05)

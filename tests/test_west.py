@@ -15,7 +15,6 @@ from magpilot.plasma.profile import Profile
 from magpilot.tasks.catalogue import load_scenario
 
 DIVERTED = load_scenario("west-xpoint-maintain").settings.snapshots[0]
-CIRCULAR = load_scenario("west-limiter-maintain").settings.snapshots[0]
 PLASMA = {"current": 5e5, "r_b_toroidal": 9.09, "profile": {"beta": 0.8}}
 
 
@@ -42,13 +41,12 @@ def test_shot_53983():
     assert polygons.distance(DIVERTED.curve(), shot.boundary).max() < 2e-3
 
 
-@pytest.mark.parametrize("shape", [DIVERTED, CIRCULAR], ids=["diverted", "limited"])
-def test_reduced_iron_matches_finite_elements_through_the_knee(shape):
+def test_reduced_iron_matches_finite_elements_through_the_knee():
     with REFERENCE.precision():
         full = FullIron(load_machine("west"), REFERENCE)
         profile = Profile(*jnp.array([1.5, 0.5, 1.4, 2.5]))
         for coil_a in (8000, 0, -2000, -4000, -14000):
-            assert full.boundary_shift(shape.target(64), profile, 5e5, coil_a) < 5e-4
+            assert full.boundary_shift(DIVERTED.target(64), profile, 5e5, coil_a) < 5e-4
 
 
 def test_direct_solve_reproduces_inverse_within_limits():

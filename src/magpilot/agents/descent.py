@@ -64,7 +64,7 @@ class Descent:
         settings, key = self._settings, training_key(seed)
         parameters = self.first_parameters(seed)
         learner = Learner(
-            parameters, {n: Soap.start(m) for n, m in parameters.items()}, np.float32(np.inf)
+            parameters, {n: Soap.start(m) for n, m in parameters.items()}, jnp.float32(np.inf)
         )
         groups = [
             trees.stack([self._episode(key, group, number) for number in range(settings.plasmas)])
@@ -105,8 +105,8 @@ class Descent:
         )
 
     def _episode(self, key: Key, group: int, number: int) -> Episode:
-        number_of_all = np.asarray(number * self._settings.groups + group)
-        state, observation = environment.start(self._task, key, number_of_all, np.asarray(True))
+        number_of_all = jnp.asarray(number * self._settings.groups + group)
+        state, observation = environment.start(self._task, key, number_of_all, jnp.asarray(True))
         return Episode(state, observation, self._untrained.initial_memory())
 
 
@@ -115,7 +115,7 @@ class Descent:
 def _window(
     parameters: Parameters, controller: Controller, task: Task, episodes: Episode, length: int
 ) -> tuple[Float[Array, ""], Any]:
-    """The mean loss, and as extras: the episodes, which are over, and each metric's sum and count."""
+    """The mean loss. Extras: the episodes, which are over, and each metric's sum and count."""
     controller = eqx.tree_at(lambda c: c.parameters, controller, parameters)
 
     def step_one(episode: Episode, is_lost: Bool[Array, ""]) -> Any:

@@ -3,7 +3,6 @@
 import itertools
 from typing import Annotated, ClassVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from pydantic import Field
@@ -54,7 +53,8 @@ def _blank_controller(scenario: Scenario, task: TokamakTask, hidden: list[int]) 
     layout, current = Layout.of(machine), scenario.typical_current
     field, flux = typical_sizes(machine, current)
     operators = build_operators(machine, TRAINING)
-    estimator = Estimator.near(machine, operators, machine.wall_polygon, current)
+    outline = np.mean(scenario.requests.target.boundary, axis=0)
+    estimator = Estimator.near(machine, operators, outline, current)
     typical = layout.spread(
         probes=0.05 * field,
         loops=0.03 * flux,
@@ -73,7 +73,7 @@ def _blank_controller(scenario: Scenario, task: TokamakTask, hidden: list[int]) 
         for index, (rows, columns) in enumerate(itertools.pairwise([inputs, *hidden]))
     }
     layers["output"] = np.zeros((inputs + hidden[-1] + 1, layout.coil_count))
-    controller = NeuralController(
+    return NeuralController.build(
         schedule=task.schedule,
         voltage_limits=scenario.voltage_limits,
         measurement_gains=1 / typical,
@@ -83,4 +83,3 @@ def _blank_controller(scenario: Scenario, task: TokamakTask, hidden: list[int]) 
         empty_pending=pending,
         parameters=layers,
     )
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), controller)

@@ -87,7 +87,7 @@ def _untuned_controller(scenario: Scenario, task: TokamakTask) -> PidController:
         vertical = _HARMONICS + 1  # the first sine
         estimators.append(np.vstack([estimates, estimates[vertical]]))
         decouplers.append(np.c_[slow, fast[:, vertical]])
-    controller = PidController(
+    return PidController.build(
         schedule=task.schedule,
         voltage_limits=scenario.voltage_limits,
         parameters={"log_gains": np.tile(np.log(_FIRST_GAINS), (len(estimators[0]), 1))},
@@ -95,7 +95,6 @@ def _untuned_controller(scenario: Scenario, task: TokamakTask) -> PidController:
         estimators=np.array(estimators),
         decouplers=np.array(decouplers),
     )
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), controller)
 
 
 @eqx.filter_jit

@@ -3,18 +3,20 @@
 import base64
 import io
 from collections.abc import Iterable
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
+from numpy.typing import ArrayLike
 
 from magpilot.assessment.evaluation import Evaluation
 from magpilot.core import polygons
 
 ACHIEVED, REQUESTED, LIMIT = "#1f6fb2", "#d9530b", "#a11d1d"
-STYLE = {
+STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 10,
     "axes.titlelocation": "left",
@@ -48,10 +50,11 @@ def charts(evaluation: Evaluation, metrics: dict[str, np.ndarray]) -> dict[str, 
         return {name: _data_url(figure) for name, figure in figures.items()}
 
 
-def draw_episodes(axes: Axes, times: np.ndarray, values: np.ndarray) -> None:
+def draw_episodes(axes: Axes, times: np.ndarray, values: ArrayLike) -> None:
     """One line for each episode, against time in ms."""
-    alpha = max(0.15, len(values) ** -0.35)
-    axes.plot(1e3 * times, np.asarray(values).T, color=ACHIEVED, linewidth=0.7, alpha=alpha)
+    lines = np.asarray(values)
+    alpha = max(0.15, len(lines) ** -0.35)
+    axes.plot(1e3 * times, lines.T, color=ACHIEVED, linewidth=0.7, alpha=alpha)
     axes.set_xlim(0, 1e3 * times[-1])
 
 
@@ -87,7 +90,7 @@ def _traces(evaluation: Evaluation) -> Figure:
 
 def _coils(evaluation: Evaluation, name: str) -> Figure:
     scenario, goals = evaluation.scenario, evaluation.scenario.goals()
-    unit, factor, limits = "kA", 1e-3, goals.coil_limits[0]
+    unit, factor, limits = "kA", 1e-3, np.asarray(goals.coil_limits[0])
     if name == "voltages":
         unit, factor, limits = "V", 1.0, np.outer([-1, 1], scenario.voltage_limits)
     figure, all_axes = _panels(

@@ -86,7 +86,7 @@ def _animation(evaluation: Evaluation, episodes: list[dict[str, Any]]) -> dict[s
         "requestedX": [_millimetres(points) for points in asked],
         "episodes": [
             {
-                "label": f"Episode {index + 1}: {rank}, {episodes[index]['outcome'].replace('_', ' ')}",
+                "label": f"Episode {index + 1}: the {rank}",
                 "boundary": [
                     _millimetres(points[::2]) for points in frames["boundary"][index].to_numpy()
                 ],

@@ -5,6 +5,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -81,7 +82,7 @@ def describe(
     profile: Profile,
     r_b_toroidal: float,
 ) -> Slice:
-    figures = _figures(operators, state, profile, np.asarray(r_b_toroidal))
+    figures = _figures(operators, state, profile, jnp.asarray(r_b_toroidal))
     boundary, q95, li3, beta, limited, boundary_flux = map(np.asarray, figures)
     points, found, flux = map(np.asarray, jax.tree.leaves(state.topology))
     by_flux = 1 + np.argsort(-flux[1:3])

@@ -59,11 +59,8 @@ class TerminalProgress(Progress):
             left = round((1 - share) * (now - began) / (share - first_share))
             parts.append(f"{left // 60}:{left % 60:02d} left")
         line = ", ".join(parts + _errors({name: self._typical(name) for name in metrics}))
-        if (
-            share >= 1
-            and metrics
-            or (not self._console.is_terminal and now - self._logged > _LOG_EVERY)
-        ):
+        is_due = not self._console.is_terminal and now - self._logged > _LOG_EVERY
+        if is_due or (share >= 1 and metrics):
             self._console.print(f"{self._stage}: {line}")
             self._logged = now
         row = Table.grid(padding=(0, 1))
@@ -105,7 +102,8 @@ def describe_solution(solution: Any) -> str:
     last, rate = solution.slices[-1], solution.growth_rate
     rows = {"Time": f"{solution.time[-1]:g} s"} if solution.time is not None else {}
     rows |= {
-        "Plasma": f"{last.plasma_current / 1e3:.1f} kA, {'limited' if last.limited else 'diverted'}",
+        "Plasma": f"{last.plasma_current / 1e3:.1f} kA",
+        "Boundary": "limited" if last.limited else "diverted",
         "Axis": "({:.4f}, {:.4f}) m".format(*last.axis),
         "X-points": ", ".join(f"({r:.4f}, {z:.4f}) m" for r, z in last.x_points) or "none",
         "q95": f"{last.q95:.3f}",

@@ -52,9 +52,13 @@ class Controller(eqx.Module):
         """`deviations` are the measurements less those of the planned plasma."""
 
     @classmethod
+    def build(cls, **fields: Any) -> Self:
+        """In float32, as it would run in a control system."""
+        return cls(**jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), fields))
+
+    @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
         """The inverse of `trees.to_arrays`, for fields that are arrays or dictionaries of them."""
-        on_device: Any = {name: jnp.asarray(array) for name, array in arrays.items()}
         names = {name.split("/")[0] for name in arrays}
-        fields: Any = {name: on_device.get(name, trees.under(name, on_device)) for name in names}
-        return cls(**fields | {"schedule": Reference(**fields["schedule"])})
+        fields: Any = {name: arrays.get(name, trees.under(name, arrays)) for name in names}
+        return cls.build(**fields | {"schedule": Reference(**fields["schedule"])})

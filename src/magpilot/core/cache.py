@@ -21,7 +21,7 @@ def cache_folder() -> Path:
 
 def cache_compiled_code() -> None:
     """Keep XLA's output between processes, unless the user's program already does."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 

@@ -51,7 +51,7 @@ def reduce_iron(machine: Machine, iron: Iron, conductors: Conductors, mesh: Iron
     induction = (mesh.induction @ flux).reshape(len(mesh.volumes), 4, -1)
     squared = (induction**2).sum(axis=1)
     sampled = magnetisation.reluctivity(mesh.curve, squared.ravel())[0].reshape(squared.shape)
-    # Half the way to each element's most saturated: the departure is then never more than the medium.
+    # At half of each element's greatest, the departure never exceeds the medium.
     medium = sampled.max(axis=1) / 2
     root_weight = np.sqrt(mesh.volumes * medium)[:, None, None]
     patterns = _principal_patterns(mesh, medium, flux, changes)
@@ -91,7 +91,7 @@ def _principal_patterns(
     for solution, nearby in zip(flux.T, changes, strict=True):
         induction, strength = mesh.fields(solution, nearby)
         fields = root_weight * np.dstack([induction, strength / medium[:, None, None]])
-        # Between relative errors, which neglect saturation, and absolute ones, which neglect the knee.
+        # Relative errors would neglect saturation, and absolute ones the knee.
         snapshots.append(
             fields.reshape(4 * len(medium), -1) / np.linalg.norm(fields[..., 0]) ** 0.5
         )

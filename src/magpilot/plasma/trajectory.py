@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
@@ -33,10 +34,15 @@ def follow(
     for index, current in enumerate(plasma_currents):
         target = trees.take(targets, index)
         guess, state = solve_inverse(
-            operators, circuits, profile, np.asarray(current), target, freedom, past, guess
+            operators, circuits, profile, jnp.asarray(current), target, freedom, past, guess
         )
         yield state
-        past = Past(state.currents, state.flux, np.asarray(resistivity), np.asarray(True))
+        past = Past(
+            state.currents,
+            state.flux,
+            jnp.asarray(resistivity, state.flux.dtype),
+            jnp.asarray(True),
+        )
         if index == 0:
             circuits = Circuits.build(operators, step, coils_held=True)
             was_held = at_start.lower == at_start.upper

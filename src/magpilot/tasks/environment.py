@@ -4,6 +4,7 @@ from typing import Any, Protocol
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -51,7 +52,7 @@ class TaskEnvironment:
 
     def _start(self) -> tuple[Any, Any]:
         self._started += 1
-        return start(self._task, self._key, np.asarray(self._started), np.asarray(self._anywhere))
+        return start(self._task, self._key, jnp.asarray(self._started), jnp.asarray(self._anywhere))
 
 
 @eqx.filter_jit

@@ -31,7 +31,7 @@ def asymptotic(error: Array) -> Array:
 
 
 def huber(error: Array) -> Array:
-    """1 up to good and 0.1 at bad. Its logarithm is quadratic for a tenth of the way, then linear."""
+    """1 up to good and 0.1 at bad. Its log is quadratic for a tenth of the way, then linear."""
     rise = jnp.sqrt(1 + (10 * jnp.maximum(error, 0)) ** 2) - 1
     return -math.log(10) * rise / (math.sqrt(101) - 1)
 

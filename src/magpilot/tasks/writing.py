@@ -54,7 +54,7 @@ def _filled(container: Any, table: dict[str, Any], prefix: str, comments: dict[s
     for key, value in table.items():
         name = prefix + key
         if name == "snapshots":
-            item = tomlkit.aot()
+            item: Any = tomlkit.aot()
             item.extend(_filled(tomlkit.table(), row, f"{name}.", comments) for row in value)
         elif name == "snapshots.boundary":
             item = tomlkit.array()

@@ -113,7 +113,6 @@ def _solve(
 ) -> Arrays:
     times = plan_times(settings)
     *shape, resistivity = profile_ranges(settings, machine).mean(axis=0)
-    field = np.asarray(settings.plasma.r_b_toroidal)
     rows: list[dict[str, Array]] = []
     with REFERENCE.precision():
         operators = build_operators(machine, REFERENCE)
@@ -127,18 +126,17 @@ def _solve(
             coil_freedom(settings, machine, holding=True),
             coil_freedom(settings, machine, holding=False),
         )
-        before = None
+        before, constants = None, jnp.array([resistivity, settings.plasma.r_b_toroidal])
         for time, state in zip(times, states, strict=True):
             if not state.converged(operators):
                 raise InputError(
                     source,
                     "snapshots",
                     f"no equilibrium near the request at t = {time:g} s was found within the "
-                    "coils' limits. Ask for less current, a milder shape or a slower change.",
+                    "coils' limits. Ask for less current, a milder shape or a slower change, or "
+                    "leave more flux to use in initial.coil_currents.",
                 )
-            rows.append(
-                _describe(operators, state, before or state, np.asarray(resistivity), field)
-            )
+            rows.append(_describe(operators, state, before or state, *constants))
             before = state
     arrays = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
     arrays["flux_shortfall"][0] = 0

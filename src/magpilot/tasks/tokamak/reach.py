@@ -41,9 +41,12 @@ def out_of_reach(settings: TokamakSettings, machine: Machine, plan: Plan) -> lis
     if (is_missed := misses > _SHAPE_TOLERANCE * machine.size).any():
         worst = int(misses.argmax())
         times = np.array([snapshot.time for snapshot in settings.snapshots])
-        remedy = _OFFER
-        if plan.at(times, misses).max() > misses.max() / 2:
-            remedy = "Move the snapshot there: a plasma must touch the wall or have an X-point"
+        if plan.time[worst] < times[-1] and plan.at(times, misses).max() < misses.max() / 2:
+            remedy = _OFFER
+        elif _at_limits(settings, machine, plan, worst):
+            remedy = "Ask for less current, a milder shape or a slower change"
+        else:
+            remedy = "Move the shape: a plasma must touch the wall or have an X-point"
         problems.append(
             f"The requested shape cannot be reached {_span(plan, is_missed)}. The nearest plasma "
             f"is {100 * misses.max():.1f} cm from it at t = {plan.time[worst]:g} s"
@@ -51,10 +54,11 @@ def out_of_reach(settings: TokamakSettings, machine: Machine, plan: Plan) -> lis
         )
     shortfalls = np.abs(plan.flux_shortfall) / PLAN_STEP
     if (is_short := shortfalls > _VOLTAGE_TOLERANCE).any():
+        worst = int(shortfalls.argmax())
         problems.append(
-            f"The plasma current cannot be driven {_span(plan, is_short)}: {shortfalls.max():.1f} V "
-            f"is missing{_at_limits(settings, machine, plan, int(shortfalls.argmax()))}. Leave "
-            "more flux to use in initial.coil_currents, or shorten the task."
+            f"The plasma current cannot be driven {_span(plan, is_short)}: {shortfalls[worst]:.1f} "
+            f"V is missing{_at_limits(settings, machine, plan, worst)}. Leave more flux to use in "
+            "initial.coil_currents, change the current more slowly, or shorten the task."
         )
     needed = np.abs(plan.voltages(machine, plan.time[:-1], PLAN_STEP))
     allowed = settings.limits.margin * machine.voltage_limits
@@ -80,6 +84,13 @@ def _span(plan: Plan, is_at_fault: np.ndarray) -> str:
 
 def _at_limits(settings: TokamakSettings, machine: Machine, plan: Plan, index: int) -> str:
     freedom, currents = coil_freedom(settings, machine, holding=False), plan.coil_currents[index]
-    is_bound = np.isclose(currents, freedom.lower) | np.isclose(currents, freedom.upper)
-    names = ", ".join(np.array(machine.coil_names)[is_bound])
-    return f", with no current to spare in {names}" if names else ""
+    voltages = plan.voltages(machine, plan.time[[index]] - PLAN_STEP, PLAN_STEP)[0]
+    bound = {
+        "current": np.isclose(currents, freedom.lower) | np.isclose(currents, freedom.upper),
+        "voltage": (np.abs(voltages) >= freedom.voltage_limits) & (index > 0),
+    }
+    names = np.array(machine.coil_names)
+    parts = [
+        f"no {kind} to spare in {', '.join(names[at])}" for kind, at in bound.items() if at.any()
+    ]
+    return f", with {' and '.join(parts)}" if parts else ""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -112,14 +113,14 @@ class Scenario:
         ages = settings.time_step * np.arange(len(sensors.taps))
         lines = np.stack([plan.at(times - age, readings) for age in ages], axis=1)
         voltages = plan.feed_forward(settings, self.machine, times)
-        features = [
+        features: list[Any] = [
             self._request_features(),
             self.requests.target.has_x_points,
             2 * plan.at(times, plan.coil_currents) / np.ptp(self.machine.current_limits, axis=0),
             2 * voltages / self.voltage_limits,
         ]
         measurements = jax.jit(jax.vmap(Sensors.exact, (None, 0)))(sensors, lines)
-        return Reference(times, measurements, voltages, np.hstack(features))
+        return Reference(*map(jnp.asarray, (times, measurements, voltages, np.hstack(features))))
 
     def _request_features(self) -> Float[np.ndarray, "step feature"]:
         """The boundary's first harmonics and the current, with their rates. Time is not one."""

@@ -1,5 +1,7 @@
 """Snapshots that the machine can really make, between the user's own."""
 
+from typing import Any
+
 import numpy as np
 
 from magpilot.core import polygons
@@ -41,10 +43,10 @@ def _fading_x_points(snapshots: list[Snapshot], times: np.ndarray) -> Request:
     request, known = requests_at(snapshots, times), np.array([s.time for s in snapshots])
     slots, is_asked = map(np.array, zip(*(s.x_point_slots() for s in snapshots), strict=True))
     shares = interpolate(times, known, is_asked)
-    x_points = interpolate(times, known, slots * is_asked[..., None])
-    x_points = np.where(
+    weighted = interpolate(times, known, slots * is_asked[..., None])
+    x_points: Any = np.where(
         shares[..., None] > 0,
-        x_points / np.maximum(shares, 1e-12)[..., None],
+        weighted / np.maximum(shares, 1e-12)[..., None],
         request.target.x_points,
     )
     target = Target(request.target.boundary, x_points, shares**8)

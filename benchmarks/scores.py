@@ -1,0 +1,55 @@
+"""Train each agent on each scenario with the command, and score it. About an hour on two cores."""
+
+import argparse
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+KNEE = ["--set", "initial.coil_currents.A=0"]
+SCENARIOS = {
+    "xpoint-evolve": ("west-xpoint-evolve", []),
+    "xpoint-evolve-knee": ("west-xpoint-evolve", KNEE),
+    "xpoint-maintain": ("west-xpoint-maintain", []),
+    "limiter-evolve": ("west-limiter-evolve", []),
+    "limiter-maintain": ("west-limiter-maintain", []),
+}
+RUNS = [
+    (name, agent, seed)
+    for agent in ("gradient", "pid")
+    for name in SCENARIOS
+    for seed in range(3 if (name, agent) == ("xpoint-evolve", "gradient") else 1)
+]
+COLUMNS = {
+    "boundary": 1e3,
+    "plasma_current": 1e-3,
+    "x_point": 1e3,
+    "elongation": 1,
+    "minor_radius": 1e3,
+}
+
+
+def magpilot(*arguments):
+    program = Path(sys.executable).with_name("magpilot")
+    subprocess.run([program, *map(str, arguments)], check=True, stdout=sys.stderr)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default="runs/scores", help="finished runs are kept")
+    out = parser.parse_args().out
+    for name, agent, seed in RUNS:
+        (task, overrides), run = SCENARIOS[name], out / f"{name}-{agent}-{seed}"
+        if not (run / "report.html").exists():
+            overrides = overrides + ["--resume"] * run.exists()
+            magpilot("train", task, "--agent", agent, "--seed", seed, "--out", run, *overrides)
+            magpilot("report", run)
+        scores = json.loads((run / "evaluation.json").read_text())
+        errors = [(scores[f"{column}_rmse"], factor) for column, factor in COLUMNS.items()]
+        cells = [name, agent, seed, f"{scores['completed']} of {scores['episodes']}"]
+        cells += ["" if error is None else f"{factor * error:.2g}" for error, factor in errors]
+        print("|", " | ".join(map(str, cells)), "|", scores["failures"] or "", flush=True)
+
+
+if __name__ == "__main__":
+    main()
