@@ -19,7 +19,7 @@ from magpilot.machine.description import machine_path
 from magpilot.runs.metrics import read_metrics
 from magpilot.runs.run import Run
 
-ROUND = 512  # steps
+ROUND = 1024  # steps
 MARKUP = "</script><img src=x onerror=alert(1)>$\\frac$"
 TASK = """
 base = "west-xpoint-maintain"
@@ -42,7 +42,7 @@ def task(tmp_path_factory):
 def run(task, tmp_path_factory):
     """Moved after training, since a run must stand alone."""
     folder = tmp_path_factory.mktemp("runs")
-    return magpilot.train(task, steps=100 * ROUND, out=folder / "first").rename(folder / "moved")
+    return magpilot.train(task, steps=60 * ROUND, out=folder / "first").rename(folder / "moved")
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +60,7 @@ def scores(command, *arguments):
 def test_feedback_beats_feed_forward(command, task, run, agent):
     assert command("train", task, "--steps", 0, "--out", "untrained")[0] == 0
     if agent == "pid":
-        run = magpilot.train(task, agent="PID", steps=100 * ROUND, out="pid")
+        run = magpilot.train(task, agent="PID", steps=60 * ROUND, out="pid")
     before, after = scores(command, "untrained"), scores(command, run)
     assert (after["episodes"], after["completed"], after["failures"]) == (2, 2, {})
     assert after["mean_return"] > before["mean_return"]

@@ -15,11 +15,14 @@ from magpilot.core import trees
 from magpilot.machine.grade import REFERENCE, TRAINING
 from magpilot.plasma import surfaces
 from magpilot.plasma.evolution import plasma_resistance
+from magpilot.plasma.flux_map import FluxMap
+from magpilot.plasma.topology import refine, search
 from magpilot.tasks.catalogue import list_tasks, load_scenario
 from magpilot.tasks.environment import TaskEnvironment, start
 from magpilot.tasks.task import Status, evaluation_key, training_key
 from magpilot.tasks.tokamak import reach
 from magpilot.tasks.tokamak.errors import ERRORS
+from magpilot.tasks.tokamak.requests import interpolate
 from magpilot.tasks.tokamak.rewards import RewardSettings
 
 STEPS = 60
@@ -153,6 +156,25 @@ def test_episodes_cover_the_stated_ranges_and_start_on_the_request(task):
         rows.append(figures(state.plant.plasma))
     assert np.min(rows, axis=0) == pytest.approx([0.72, 0.1, 0.3, 8000], abs=0.1)
     assert np.max(rows, axis=0) == pytest.approx([1.45, 1.1, 1.7, 8000], rel=0.15)
+
+
+def test_boundary_flux_is_continuous_from_limited_through_double_null(task):
+    operators = task.plant.operators
+    round_task = load_scenario("west-limiter-maintain").task(TRAINING)
+    limited, lower = (first_state(t).plant.plasma.equilibrium.flux for t in (round_task, task))
+
+    def topology_of(flux):
+        flux_map = FluxMap.through(operators, flux)
+        found = refine(flux_map, search(operators, flux_map, jnp.array([2.45, 0.0])))
+        return found.boundary_flux, found.limited, found.limit_point[1]
+
+    maps = interpolate(np.linspace(0, 2, 400), np.arange(3), [limited, lower, lower[::-1]])
+    flux, is_limited, height = jax.jit(jax.vmap(topology_of))(maps)
+    assert is_limited[0]
+    assert {-1, 1} <= set(np.sign(height[~is_limited]).tolist())
+    # It is the flux somewhere, so it can change no faster than the map does.
+    fastest = np.abs(np.diff(maps, axis=0))[:, operators.open_cells].max(axis=1)
+    assert (np.abs(np.diff(flux)) <= fastest).all()
 
 
 def test_random_full_scale_voltages_give_no_nan(task):

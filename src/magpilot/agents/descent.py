@@ -28,7 +28,7 @@ _GIVE_UP = 8.0  # the loss at which a plasma is too far gone to teach anything
 class DescentSettings(Settings):
     plasmas: Annotated[int, Field(ge=1, le=1024)] = 8  # in each group
     groups: Annotated[int, Field(ge=1, le=64)] = 2  # each has a thread
-    window: Annotated[int, Field(ge=4, le=512)] = 32  # steps
+    window: Annotated[int, Field(ge=4, le=512)] = 64  # steps
     learning_rate: Annotated[Positive, Field(le=1)]
 
 
@@ -143,8 +143,9 @@ def _update(learner: Learner, gradients: tuple[Parameters, ...], rate: Float[Arr
     sizes = jnp.stack([jnp.sqrt(sum((m**2).sum() for m in g.values())) for g in gradients])
     most = 2 * learner.gradient_size
     shares = jnp.where(jnp.isfinite(sizes), jnp.minimum(most / (sizes + 1e-30), 1), 0)
-    size = jnp.nan_to_num(sizes * shares).mean()
+    size = jnp.nanmean(sizes * shares)
     size = jnp.where(jnp.isfinite(most), 0.9 * learner.gradient_size + 0.1 * size, size)
+    size = jnp.where(size > 0, size, learner.gradient_size)  # If no gradient was finite.
     parameters, optimiser = {}, {}
     for name, matrix in learner.parameters.items():
         parts = [

@@ -32,7 +32,7 @@ class GradientAgent(Descent):
     summary: ClassVar[str] = "A neural network, trained by gradients through the simulator."
     settings_type: ClassVar[type[Settings]] = GradientSettings
     controller_type: ClassVar[type[Controller]] = NeuralController
-    default_minutes: ClassVar[float] = 3.0
+    default_minutes: ClassVar[float] = 2.0
 
     def __init__(self, scenario: Scenario, settings: GradientSettings) -> None:
         task = scenario.task(TRAINING)

@@ -43,7 +43,7 @@ class PidAgent(Descent):
     summary: ClassVar[str] = "The classical baseline: feed-forward and decoupled PID loops."
     settings_type: ClassVar[type[Settings]] = PidSettings
     controller_type: ClassVar[type[Controller]] = PidController
-    default_minutes: ClassVar[float] = 3.0
+    default_minutes: ClassVar[float] = 2.0
 
     def __init__(self, scenario: Scenario, settings: PidSettings) -> None:
         task = scenario.task(TRAINING)

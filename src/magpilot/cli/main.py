@@ -51,7 +51,7 @@ def _options(
 def train(
     task: TaskName,
     agent: Annotated[str | None, typer.Option(help="gradient (the default) or pid.")] = None,
-    minutes: Annotated[float | None, typer.Option(help="Of training, in all. Default: 3.")] = None,
+    minutes: Annotated[float | None, typer.Option(help="Of training, in all. Default: 2.")] = None,
     steps: Annotated[int | None, typer.Option(help="Of the task, in all; 0 for none.")] = None,
     seed: Annotated[int | None, typer.Option(help="Default: 0.")] = None,
     out: Annotated[Path | None, typer.Option(help="The run's folder. Default: runs/TASK.")] = None,

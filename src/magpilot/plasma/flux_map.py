@@ -79,7 +79,9 @@ class FluxMap(eqx.Module):
         weights = _basis(in_cells - cells, order)
         weights /= jnp.stack([self.spacing**n for n in range(order + 1)], axis=1)[..., None]
         along_r = (patches[:, None] * weights[:, 0, :, None]).sum(axis=-1)
-        return (along_r[:, :, None] * weights[:, 1, None]).sum(axis=-1)
+        # Written out, this sum fuses with its neighbours. A reduction would be ten times slower.
+        first, *others = (along_r[:, :, None, n] * weights[:, 1, None, :, n] for n in range(4))
+        return sum(others, first)
 
 
 # Coefficients of 1, t, t^2 and t^3 in the four B-splines and their first two derivatives.

@@ -28,10 +28,9 @@ def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     folder.mkdir(exist_ok=True)
     newest = folder / f"{checkpoint.steps:012d}.npz"
     write_arrays(newest, arrays)
-    # Any later ones are damaged: training resumed from before them.
-    for path in set(_newest_first(folder)) - {
-        *[p for p in _newest_first(folder) if p <= newest][:_KEPT]
-    }:
+    # Any later ones are damaged, since training resumed from before them. Kills leave partial ones.
+    kept = [path for path in _newest_first(folder) if path <= newest][:_KEPT]
+    for path in {*_newest_first(folder), *folder.glob(".*.partial")} - {*kept}:
         path.unlink()
 
 
