@@ -14,10 +14,12 @@ import pytest
 import xarray as xr
 
 import magpilot
+from magpilot.agents.gradient import GradientAgent, GradientSettings
 from magpilot.core import polygons
 from magpilot.machine.description import machine_path
 from magpilot.runs.metrics import read_metrics
 from magpilot.runs.run import Run
+from magpilot.tasks.catalogue import load_scenario
 
 ROUND = 1024  # steps
 MARKUP = "</script><img src=x onerror=alert(1)>$\\frac$"
@@ -126,6 +128,18 @@ def test_a_loaded_controller_acts_on_raw_measurements(run):
     assert (
         np.abs(controller(memory, 1e3 * planned, reference)[1]) <= controller.voltage_limits
     ).all()
+
+
+def test_a_lost_plasma_does_not_stop_the_others_teaching(task):
+    agent = GradientAgent(load_scenario(task), GradientSettings())
+    state = agent.start(0)
+    for group in state.groups:
+        group.state.plant.requests[0] = np.nan
+    after, done = agent.learn(state, 0.0)
+    output = after.learner.parameters["output"]
+    assert np.isfinite(output).all()
+    assert np.any(output)
+    assert np.isfinite(done.metrics["loss"])
 
 
 class Interrupting(magpilot.Progress):

@@ -118,10 +118,12 @@ def _window(
     """The mean loss. Extras: the episodes, which are over, and each metric's sum and count."""
     controller = eqx.tree_at(lambda c: c.parameters, controller, parameters)
 
-    def step_one(episode: Episode, is_lost: Bool[Array, ""]) -> Any:
+    def step_one(first: Episode, episode: Episode, is_lost: Bool[Array, ""]) -> Any:
+        # A lost plasma marks time at its start, since one NaN would spoil the whole batch.
+        episode = _finite_gradient(trees.choose(is_lost, first, episode))
         seen = episode.observation
         memory, volts = controller(episode.memory, seen.measurements, seen.reference)
-        state, outcome = task.step(episode.state, volts)
+        state, outcome = task.step(episode.state, _finite_gradient(volts))
         counts = ~is_lost & (outcome.status != Status.SOLVER_FAILURE)
         metrics = {f"{name}_rmse": error**2 for name, error in outcome.errors.items()}
         metrics |= {"loss": outcome.loss, "reward": outcome.reward}
@@ -130,11 +132,23 @@ def _window(
         return (Episode(state, outcome.observation, memory), is_lost), (outcome.ended, metrics)
 
     # Recomputing each step is faster than storing what its derivative needs.
-    step = jax.checkpoint(lambda carry, _: jax.vmap(step_one)(*carry), prevent_cse=False)
+    step = jax.checkpoint(lambda carry, _: jax.vmap(step_one)(episodes, *carry), prevent_cse=False)
     start = episodes, jnp.zeros(len(jax.tree.leaves(episodes)[0]), bool)
-    (episodes, is_lost), (ended, metrics) = jax.lax.scan(step, start, length=length)
+    (last, is_lost), (ended, metrics) = jax.lax.scan(step, start, length=length)
     sums = {n: jnp.stack([jnp.nansum(v), (~jnp.isnan(v)).sum()]) for n, v in metrics.items()}
-    return sums["loss"][0] / ended.size, (episodes, is_lost | ended.any(axis=0), sums)
+    return sums["loss"][0] / ended.size, (last, is_lost | ended.any(axis=0), sums)
+
+
+@eqx.filter_custom_vjp
+def _finite_gradient(tree: Any) -> Any:
+    """The tree itself. Gradients through it are dropped where they are not finite."""
+    return tree
+
+
+_finite_gradient.def_fwd(lambda _, tree: (tree, None))
+_finite_gradient.def_bwd(
+    lambda _, gradient, *__: jax.tree.map(lambda g: jnp.where(jnp.isfinite(g), g, 0), gradient)
+)
 
 
 @jax.jit
