@@ -1,0 +1,48 @@
+"""The manual's examples work as printed."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from magpilot.machine.description import load_machine
+from magpilot.tasks.catalogue import load_scenario
+from magpilot.tasks.scoring import COMBINERS, TRANSFORMS
+from magpilot.tasks.tokamak.errors import ERRORS
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def examples(page, folder):
+    blocks = re.findall(r"```toml\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.S)
+    assert blocks
+    for block in blocks:
+        (folder / "example.toml").write_text(block)
+        yield folder / "example.toml"
+
+
+def test_task_examples_can_be_followed(tmp_path):
+    for path in examples("task-file.md", tmp_path):
+        assert load_scenario(path).out_of_reach() == []
+
+
+def test_machine_example(tmp_path):
+    for path in examples("machine-file.md", tmp_path):
+        assert load_machine(path).assumptions() == ["vessel: resistivity"]
+
+
+def test_solve_example(command, tmp_path):
+    for path in examples("solve.md", tmp_path):
+        result = json.loads(command("solve", path, "--json")[1])
+        assert result["limited"]
+        assert result["boundary_error"] < 2e-3
+        assert result["plasma_current"] == pytest.approx(5e5)
+        page = (DOCS / "solve.md").read_text(encoding="utf-8")
+        assert all(f"`{key}`" in page for key in result)
+        assert f"{result['q95']:.3f}" in command("solve", path)[1]
+
+
+def test_every_part_of_a_reward_is_documented():
+    page = (DOCS / "task-file.md").read_text(encoding="utf-8")
+    assert [name for name in [*ERRORS, *TRANSFORMS, *COMBINERS] if f"`{name}`" not in page] == []
