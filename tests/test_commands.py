@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -82,6 +83,28 @@ def test_failures_are_counted_and_kept(command, run):
     assert result["boundary_rmse"] > 0
 
 
+def test_a_controller_is_told_of_a_new_request_and_not_of_a_changed_plant(run, monkeypatch):
+    monkeypatch.setattr("magpilot.assessment.evaluation.run_episodes", lambda _, used, *__: used)
+    stored = magpilot.load(run).schedule.voltages
+    changes = ({"plasma.resistivity": 2e-7}, {"snapshots[0].current": 4e5})
+    plant, request = (magpilot.evaluate(run, overrides=c).traces.schedule.voltages for c in changes)
+    assert np.array_equal(plant, stored)
+    assert np.abs(request - stored).max() > 10
+
+
+def test_training_on_keeps_the_finished_controller_and_refuses_an_edited_task(command, run):
+    shutil.copytree(run, "longer")
+    resume = ("train", "longer/task.toml", "--out", "longer", "--resume", "--steps")
+    assert "already" in command(*resume, ROUND)[2]
+    assert Run.open("longer").record == Run.open(run).record
+    for rounds in (61, 62, 63):
+        assert command(*resume, rounds * ROUND)[0] == 0
+    assert (Path("longer/checkpoints") / max((run / "checkpoints").iterdir()).name).exists()
+    edited = Path("longer/task.toml")
+    edited.write_text(edited.read_text().replace("margin = 0.9", "margin = 0.8"))
+    assert "was changed" in command(*resume, 64 * ROUND)[2]
+
+
 def test_a_controller_for_other_sensors_is_refused(command, run):
     status, _, errors = command("evaluate", run, "--task", "west-limiter-maintain")
     assert status == 2
@@ -148,6 +171,7 @@ class Interrupting(magpilot.Progress):
             raise KeyboardInterrupt
 
 
+@pytest.mark.filterwarnings("ignore:.*is damaged")
 def test_a_resumed_run_equals_an_uninterrupted_one(task, tmp_path):
     whole = magpilot.train(task, steps=8 * ROUND, seed=3, out=tmp_path / "whole")
     with pytest.raises(KeyboardInterrupt):

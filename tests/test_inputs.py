@@ -1,7 +1,9 @@
 """Bad input gets one message and status 2. Untidy input means what tidy input does."""
 
+import numpy as np
 import pytest
 
+from magpilot.agents.catalogue import chosen_agent
 from magpilot.machine.description import machine_path
 from magpilot.tasks.catalogue import list_tasks, load_scenario
 
@@ -61,7 +63,9 @@ def test_a_bad_task_file(command, tmp_path, text, words):
         ("train west-xpoint-evolve --seed -1", ["seed"]),
         ("train west-xpoint-evolve --set duration", ["KEY=VALUE"]),
         ("train west-xpoint-evolve --set limits.margn=1", ["--set", "Did you mean 'margin'"]),
-        ("train west-xpoint-evolve --resume", ["is not a run"]),
+        ("train west-xpoint-evolve --set snapshots[17].time=1", ["index from 0 to 16"]),
+        ("evaluate ~nobody-here/run", ["is not a run"]),
+        ("evaluate . --set agent.window=8", ["only in training"]),
         ("evaluate .", ["is not a run"]),
         ("report . --episodes 0", ["episodes"]),
     ],
@@ -114,3 +118,40 @@ def test_a_machine_path_is_relative_to_the_file_that_names_it(tmp_path):
     (tmp_path / "lab/base.toml").write_text(BASE + 'machine = "machine.toml"')
     (tmp_path / "task.toml").write_text('base = "lab/base.toml"')
     assert load_scenario(tmp_path / "task.toml").machine.name == "Ours"
+
+
+def test_held_coils_and_presets_replace_those_of_the_base(command, tmp_path):
+    (tmp_path / "task.toml").write_text(BASE + "[initial]\ncoil_currents = { Xb = 5 }")
+    assert load_scenario("task.toml").settings.initial.coil_currents == {"xb": 5}
+    command("new", "task.toml", "--out", "whole.toml")
+    overrides = {"reward.preset": "thesis-xpoint-evolve", "snapshots[0].current": np.float32(6e5)}
+    whole, short = (load_scenario(name, overrides).settings for name in ("whole.toml", "task.toml"))
+    assert whole == short
+    assert (len(whole.reward.components), whole.snapshots[0].current) == (12, 6e5)
+
+
+def test_settings_for_one_agent_do_not_reach_another():
+    scenario = load_scenario("west-xpoint-evolve", {"agent": {"name": "PID", "window": 9}})
+    for asked, expected in {
+        None: ("pid", 9),
+        "pid": ("pid", 9),
+        "gradient": ("gradient", 64),
+    }.items():
+        name, settings = chosen_agent(scenario, asked)
+        assert (name, settings.window) == expected
+
+
+@pytest.mark.parametrize(
+    ("mode", "text", "words"),
+    [
+        ("direct", "axis_guess = [250, 0]", ["plasma.axis_guess", "metres"]),
+        ("direct", "[coil_currents]\nXbb = 1", ["coil_currents", "Did you mean 'Xb'"]),
+        ("inverse", "", ["target", "missing"]),
+        ("inverse", "[target]\n" + CIRCLE.replace("0.5", "0.9"), ["target.miller", "outside"]),
+        ("evolution", "[evolution]\nduration = 30", ["evolution", "20,000 steps"]),
+    ],
+)
+def test_a_bad_case(command, tmp_path, mode, text, words):
+    start = f'machine = "west"\nmode = "{mode}"\n[plasma]\ncurrent = 5e5\nr_b_toroidal = 9\n'
+    (tmp_path / "case.toml").write_text(start + text)
+    assert_refused(command("solve", "case.toml", "--json"), "case.toml", *words)

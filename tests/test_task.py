@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from rollouts import random_voltage_episodes, rollout
 
+import magpilot
 from magpilot.control.estimation import Estimator
 from magpilot.control.signals import Layout
 from magpilot.core import trees
@@ -24,6 +25,8 @@ from magpilot.tasks.tokamak import reach
 from magpilot.tasks.tokamak.errors import ERRORS
 from magpilot.tasks.tokamak.requests import interpolate
 from magpilot.tasks.tokamak.rewards import RewardSettings
+from magpilot.tasks.tokamak.sensors import Sensors
+from magpilot.tasks.tokamak.settings import SensorSettings
 
 STEPS = 60
 
@@ -71,7 +74,21 @@ def test_a_straight_line_to_an_x_point_is_named_and_a_solved_path_mends_it():
     (problem,) = ends.out_of_reach()
     assert "cannot be reached from t = " in problem
     assert 'path = "solved"' in problem
-    assert ends.with_settings(path="solved").with_path().out_of_reach() == []
+    assert ends.with_settings(path="solved").with_path(magpilot.Progress()).out_of_reach() == []
+
+
+def test_a_late_snapshot_and_an_impossible_x_point_are_named():
+    overrides = {"duration": 0.02, "snapshots[0].time": 300, "snapshots[0].x_points": [[2.9, 0.3]]}
+    problems = " ".join(load_scenario("west-limiter-maintain", overrides).out_of_reach())
+    assert "after the end" in problems
+    assert "X-point cannot be reached" in problems
+
+
+def test_a_longer_sensor_delay_delays_the_rates_too():
+    sensors = Sensors.build(Layout(1, 1, 1), SensorSettings(delay=0.0032), 0.001)
+    times = 1 - 0.001 * np.arange(len(sensors.taps))
+    seen = sensors.exact(jnp.asarray(np.tile((1000 * (times - 1))[:, None] ** 2, 3)))
+    assert np.asarray(seen) == pytest.approx([10.4, 10.4, 0, -6400, 6400], rel=1e-4)
 
 
 def test_running_out_of_flux_is_named():

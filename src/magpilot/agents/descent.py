@@ -22,11 +22,10 @@ from magpilot.tasks import environment
 from magpilot.tasks.task import Key, Status, Task, training_key
 
 _WARM_UP = 10  # updates
-_GIVE_UP = 8.0  # the loss at which a plasma is too far gone to teach anything
 
 
 class DescentSettings(Settings):
-    plasmas: Annotated[int, Field(ge=1, le=1024)] = 8  # in each group
+    plasmas: Annotated[int, Field(ge=1, le=128)] = 8  # in each group
     groups: Annotated[int, Field(ge=1, le=64)] = 2  # each has a thread
     window: Annotated[int, Field(ge=4, le=512)] = 64  # steps
     learning_rate: Annotated[Positive, Field(le=1)]
@@ -128,7 +127,7 @@ def _window(
         metrics = {f"{name}_rmse": error**2 for name, error in outcome.errors.items()}
         metrics |= {"loss": outcome.loss, "reward": outcome.reward}
         metrics = {name: jnp.where(counts, value, jnp.nan) for name, value in metrics.items()}
-        is_lost |= (outcome.status == Status.SOLVER_FAILURE) | ~(outcome.loss < _GIVE_UP)
+        is_lost |= (outcome.status == Status.SOLVER_FAILURE) | ~jnp.isfinite(outcome.loss)
         return (Episode(state, outcome.observation, memory), is_lost), (outcome.ended, metrics)
 
     # Recomputing each step is faster than storing what its derivative needs.

@@ -15,6 +15,7 @@ from magpilot.control.controller import Controller
 from magpilot.control.estimation import Estimator
 from magpilot.control.pid import PidController
 from magpilot.core import trees
+from magpilot.core.errors import ConvergenceError
 from magpilot.core.settings import Positive, Settings
 from magpilot.machine.grade import TRAINING
 from magpilot.plasma.circuits import Circuits, Response
@@ -75,6 +76,8 @@ def _untuned_controller(scenario: Scenario, task: TokamakTask) -> PidController:
         by_cell, by_source, slow, fast = map(
             np.asarray, _sensitivities(nominal, horizons, knot, goal)
         )
+        if not np.isfinite(slow).all():
+            raise ConvergenceError(f"{scenario.source}: no equilibrium at t = {step * knot:g} s.")
         scales = np.r_[np.ones(len(by_cell) - len(weights)), weights][:, None]
         outline = np.asarray(goal.target.boundary)
         estimator = Estimator.near(machine, operators, outline, scenario.typical_current)
@@ -101,7 +104,8 @@ def _untuned_controller(scenario: Scenario, task: TokamakTask) -> PidController:
 def _sensitivities(twin: Twin, horizons: list[Circuits], step: Array, goal: Goal) -> list[Array]:
     """Of the loops' errors: to each cell, to each source, and to a volt held over each horizon."""
     operators, target = twin.operators, goal.target
-    state = twin.reset(training_key(0), step, goal.plasma_current, target).plasma.equilibrium
+    start = twin.reset(training_key(0), step, goal.plasma_current, target)
+    state = start.plasma.equilibrium
     slopes = jnp.linalg.norm(state.flux_map.with_gradient(target.boundary)[1], axis=1)
     slopes = jnp.hypot(slopes, 0.2 * slopes.mean())
     table = state.flux_map.derivatives(target.x_points, 2)
@@ -133,6 +137,6 @@ def _sensitivities(twin: Twin, horizons: list[Circuits], step: Array, goal: Goal
         own = (state.distribution * plasma_flux(operators, state.distribution)).sum()
         current = -linkage @ driven / (own + linkage @ response.to(linkage))
         per_ampere = by_cell @ state.distribution.ravel() + by_source @ response.to(linkage)
-        return by_source @ driven + jnp.outer(per_ampere, current)
+        return jnp.where(start.solved, by_source @ driven + jnp.outer(per_ampere, current), jnp.nan)
 
     return [by_cell, by_source, *map(per_volt, horizons)]

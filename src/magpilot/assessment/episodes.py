@@ -76,11 +76,11 @@ def _run_batch(
     on_step: Callable[[int], None],
 ) -> Arrays:
     """The first episode in each place of an environment. Those that follow it are ignored."""
-    environment = TaskEnvironment(task, size, key)
+    environment = TaskEnvironment(task, size, key, repeats=True)
     seen, memory = environment.reset(), trees.stack(size * [controller.initial_memory()])
     status, arrays = np.full(size, Status.RUNNING, np.int32), {}
     for step in range(task.steps):
-        memory, volts = _act(controller, memory, seen.measurements, seen.reference)
+        memory, volts = _act(controller, memory, seen.measurements, controller.reference(step))
         seen, outcome = environment.step(volts)
         is_running = status == Status.RUNNING
         status = np.where(is_running, outcome.status, status)
@@ -88,7 +88,11 @@ def _run_batch(
         for name, values in (environment.trace() | {"reward": outcome.reward}).items():
             times = frames if name == "boundary" else np.arange(task.steps)
             if name not in arrays:
-                arrays[name] = np.full((size, len(times), *values.shape[1:]), np.nan)
+                arrays[name] = np.full(
+                    (size, len(times), *values.shape[1:]),
+                    np.nan,
+                    np.float32 if name == "boundary" else float,
+                )
             counts = is_running if name == "reward" else is_solved
             arrays[name][np.ix_(counts, times == step)] = np.asarray(values)[counts, None]
         on_step(step + 1)
@@ -97,4 +101,4 @@ def _run_batch(
     return arrays | {"status": status}
 
 
-_act = jax.jit(jax.vmap(lambda controller, *inputs: controller(*inputs), (None, 0, 0, 0)))
+_act = jax.jit(jax.vmap(lambda controller, *inputs: controller(*inputs), (None, 0, 0, None)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+import equinox as eqx
 import numpy as np
 import xarray as xr
 from pydantic import Field
@@ -17,17 +18,19 @@ from magpilot.core.progress import Progress
 from magpilot.core.settings import Settings, validate
 from magpilot.runs.run import Run, Seed
 from magpilot.tasks.catalogue import load_scenario
+from magpilot.tasks.overrides import plain
 from magpilot.tasks.task import Status
 from magpilot.tasks.tokamak.scenario import Scenario
 from magpilot.tasks.tokamak.task import SCORES
 
 DEFAULT_EPISODES = 20
-MAX_EPISODE_STEPS = 5_000_000
+MAX_EPISODES = 2_000
+MAX_EPISODE_STEPS = 2_000_000
 FAILURES = [status for status in Status if status > Status.TIME_LIMIT]
 
 
 class Sample(Settings):
-    episodes: Annotated[int, Field(ge=1)] = DEFAULT_EPISODES
+    episodes: Annotated[int, Field(ge=1, le=MAX_EPISODES)] = DEFAULT_EPISODES
     seed: Seed = 0
 
 
@@ -76,26 +79,32 @@ def evaluate(
 ) -> Evaluation:
     """Score a run's latest controller, on its own task or on another for the same machine."""
     sample = validate(Sample, {"episodes": episodes, "seed": seed}, "evaluate")
+    if any(key.startswith("agent") for key in plain(overrides)):
+        raise InputError("--set", "agent", "matters only in training. Leave it out.")
     opened = Run.open(run)
     scenario = load_scenario(task, overrides) if task else opened.scenario(overrides)
     _check_fits(opened, scenario)
-    return score(opened.controller(), scenario, sample, progress or Progress())
+    return score(opened.controller(), opened.scenario(), scenario, sample, progress or Progress())
 
 
 def score(
-    controller: Controller, scenario: Scenario, sample: Sample, progress: Progress
+    controller: Controller,
+    trained: Scenario,
+    scenario: Scenario,
+    sample: Sample,
+    progress: Progress,
 ) -> Evaluation:
+    """The controller is told of a new request. It is never told of a change to the plant."""
     if sample.episodes * scenario.settings.steps > MAX_EPISODE_STEPS:
         problem = f"come to over {MAX_EPISODE_STEPS:,} steps. Run fewer, with several seeds."
         raise InputError("evaluate", "episodes", problem)
-    progress.stage("Planning the scenario")
-    scenario = scenario.with_path()
-    for problem in scenario.out_of_reach():
-        progress.warn(f"{scenario.source}: {problem}")
+    scenario = scenario.planned(progress)
+    request = {key: getattr(scenario.settings, key) for key in ("snapshots", "duration", "initial")}
+    if (told := trained.with_settings(**request)).settings != trained.settings:
+        controller = eqx.tree_at(lambda c: c.schedule, controller, told.schedule())
     progress.stage("Scoring at reference grade")
-    return Evaluation(
-        scenario, run_episodes(scenario, controller, sample.episodes, sample.seed, progress)
-    )
+    traces = run_episodes(scenario, controller, sample.episodes, sample.seed, progress)
+    return Evaluation(scenario, traces)
 
 
 def _check_fits(run: Run, scenario: Scenario) -> None:

@@ -32,7 +32,8 @@ def report(
     sample = validate(Sample, {"episodes": episodes, "seed": seed}, "report")
     opened, progress = Run.open(run), progress or Progress()
     checkpoint = opened.checkpoint()
-    evaluation = score(opened.controller(checkpoint), opened.scenario(), sample, progress)
+    scenario = opened.scenario()
+    evaluation = score(opened.controller(checkpoint), scenario, scenario, sample, progress)
     progress.stage("Drawing the report")
     about = {"format": FORMAT, "training_steps": checkpoint.steps, "seed": sample.seed}
     scores = evaluation.to_json()

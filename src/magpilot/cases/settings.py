@@ -14,11 +14,10 @@ from magpilot.core.settings import (
     Point,
     Positive,
     Settings,
+    check_steps,
 )
 from magpilot.plasma.settings import Alpha, Beta, Gamma, Model, Resistivity
 from magpilot.plasma.shapes import Shape
-
-MAX_STEPS = 20_000
 
 
 class ProfileSettings(Settings):
@@ -49,10 +48,7 @@ class Evolution(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.duration / self.step > MAX_STEPS:
-            raise ValueError(f"needs over {MAX_STEPS:,} steps. Shorten it, or raise step.")
-        if abs(self.steps * self.step - self.duration) > 1e-6 * self.duration:
-            raise ValueError("duration: make it a whole number of steps.")
+        check_steps(self.duration, self.step)
         if any(a.start >= b.start for a, b in itertools.pairwise(self.voltages)):
             raise ValueError("voltages: list them by rising start.")
         return self

@@ -12,7 +12,7 @@ import numpy as np
 from magpilot.cases.settings import Case, Evolution
 from magpilot.cases.solution import Slice, Solution, describe
 from magpilot.core import polygons
-from magpilot.core.errors import ConvergenceError
+from magpilot.core.errors import ConvergenceError, InputError
 from magpilot.core.progress import Progress
 from magpilot.core.settings import lower_keys, read_toml, validate
 from magpilot.machine.description import Machine, load_machine
@@ -24,7 +24,7 @@ from magpilot.plasma.equilibrium import Equilibrium
 from magpilot.plasma.evolution import PlasmaState, advance
 from magpilot.plasma.inverse import CoilFreedom, InverseGuess, Past, solve_inverse
 from magpilot.plasma.profile import Profile
-from magpilot.plasma.shapes import Shape, resample
+from magpilot.plasma.shapes import BOUNDARY_POINTS, Shape, outside_wall, resample
 from magpilot.plasma.stability import growth_rate
 
 _TARGET_POINTS = 64
@@ -46,6 +46,10 @@ def solve(case: str | Path | Mapping[str, Any], *, progress: Progress | None = N
     if target:
         target.check_inside(machine, source, "target")
         machine.check_currents(currents, is_given, 1.0, source, "coil_currents")
+    if (guess := settings.plasma.axis_guess) and (
+        problem := outside_wall(machine, np.array([guess]))
+    ):
+        raise InputError(source, "plasma.axis_guess", f"{problem}. Give it in metres.")
     voltages = _step_voltages(machine, evolution, source) if evolution else np.zeros(0)
 
     progress = progress or Progress()
@@ -62,7 +66,9 @@ def solve(case: str | Path | Mapping[str, Any], *, progress: Progress | None = N
             slices += solver.evolve(state, evolution.step, voltages, progress)
             time = evolution.step * np.arange(len(slices))
         if target:
-            errors = polygons.distance(slices[0].boundary, resample(target.curve(), 32))
+            errors = polygons.distance(
+                slices[0].boundary, resample(target.curve(), BOUNDARY_POINTS)
+            )
             error = float(np.sqrt((errors**2).mean()))
         rate = growth_rate(solver.operators, state, profile, settings.plasma.resistivity)
     r, z = np.asarray(solver.operators.r), np.asarray(solver.operators.z)
@@ -75,8 +81,7 @@ def _step_voltages(machine: Machine, evolution: Evolution, source: object) -> np
     voltages, held = np.zeros((len(ends), len(machine.coils))), np.zeros(len(machine.coils))
     for index, entry in enumerate(evolution.voltages):
         field = f"evolution.voltages[{index}].values"
-        values, is_given = machine.by_coil(entry.values, source, field)
-        change = np.where(is_given, values - held, 0)
+        change = machine.by_coil(entry.values, source, field)[0] - held
         voltages += np.outer(np.clip((ends - entry.start) / evolution.step, 0, 1), change)
         held += change
     return voltages

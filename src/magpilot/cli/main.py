@@ -5,6 +5,7 @@ import shlex
 import signal
 import sys
 import tomllib
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
@@ -166,6 +167,7 @@ def _parse(overrides: list[str] | None) -> dict[str, Any]:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's stop saves too.
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app()
     except (magpilot.MagpilotError, OSError) as error:

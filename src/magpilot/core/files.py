@@ -15,6 +15,10 @@ Arrays = dict[str, np.ndarray]
 DAMAGED = (OSError, EOFError, ValueError, zipfile.BadZipFile)
 
 
+def user_path(name: str | Path) -> Path:
+    return Path(os.path.expanduser(name))  # noqa: PTH111  # Path's own raises on an unknown ~name.
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a path to write to, which takes the place of `path` once it is complete."""

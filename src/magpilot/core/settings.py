@@ -12,6 +12,7 @@ from magpilot.core.errors import InputError, unknown
 
 MAX_FILE_BYTES = 20_000_000
 MAX_NESTING = 12
+MAX_STEPS = 20_000
 
 Table = dict[str, Any]
 
@@ -160,11 +161,8 @@ def merge(base: Table, changes: Table) -> Table:
     return merged
 
 
-def nest(overrides: Mapping[str, Any]) -> Table:
-    """Turn `{"a.b": 1}` into `{"a": {"b": 1}}`."""
-    table: Table = {}
-    for dotted, value in overrides.items():
-        for key in reversed(dotted.split(".")):
-            value = {key.strip(): value}
-        table = merge(table, lower_keys(value, "--set"))
-    return table
+def check_steps(duration: float, step: float) -> None:
+    if duration / step > MAX_STEPS:
+        raise ValueError(f"duration: needs over {MAX_STEPS:,} steps. Give it in seconds.")
+    if abs(round(duration / step) * step - duration) > 1e-6 * duration:
+        raise ValueError(f"duration: make it a whole number of {step:g} s steps.")

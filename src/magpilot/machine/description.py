@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from magpilot.core import polygons
 from magpilot.core.errors import InputError, unknown
+from magpilot.core.files import user_path
 from magpilot.core.polygons import Points, Polygon
 from magpilot.core.settings import (
     FileSettings,
@@ -326,7 +327,7 @@ def machine_path(name: str, named_in: Path | None = None) -> Path:
     """A built-in machine's file, or a path relative to the file that names it."""
     if name.lower() in built_in_machines():
         return _BUILT_IN / f"{name.lower()}.toml"
-    path = (named_in.parent if named_in else Path()) / Path(name).expanduser()
+    path = (named_in.parent if named_in else Path()) / user_path(name)
     if not path.is_file():
         raise InputError(
             named_in,

@@ -49,14 +49,16 @@ def solve_direct(
     plasma_current: Float[Array, ""],
     circuit_currents: Float[Array, " circuit"],
     distribution: Field,
+    iron_flux: IronFlux | None = None,
 ) -> Equilibrium:
-    """Start from `distribution`, and find the equilibrium nearby, stable or not.
+    """Start from `distribution` and `iron_flux`, and find the equilibrium nearby, stable or not.
 
     `circuits` are the static ones. `circuit_currents` has the coils, then any passive modes.
     """
     one_pass = _DirectPass(operators, circuits, profile, plasma_current, circuit_currents)
-    guess = (distribution, jnp.zeros_like(operators.resistance[operators.iron]))
-    return converge(one_pass, guess, operators.grade.tolerance, _MAX_PASSES)[1]
+    if iron_flux is None:
+        iron_flux = jnp.zeros_like(operators.resistance[operators.iron])
+    return converge(one_pass, (distribution, iron_flux), operators.grade.tolerance, _MAX_PASSES)[1]
 
 
 def elliptical_distribution(

@@ -18,6 +18,8 @@ from magpilot.plasma.inverse import Target
 # A shape that is meant to touch the wall may cross it by this much, in m.
 WALL_ALLOWANCE = 0.005
 
+BOUNDARY_POINTS = 32  # at which a request is judged
+
 _DENSE = 2048
 
 

@@ -4,8 +4,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
+from magpilot.core.errors import ConvergenceError
 from magpilot.machine.operators import Operators
 from magpilot.plasma.circuits import Circuits, Response
 from magpilot.plasma.direct import solve_direct
@@ -21,9 +22,11 @@ def growth_rate(
     """In 1/s: negative if stable, and infinite if even perfect conductors could not hold it."""
     static = Circuits.build(operators, None, coils_held=True)
     instant = Circuits.build(operators, 0.0, coils_held=False)
-    inductance, resistance, stiffness = _linearise(
+    inductance, resistance, stiffness, converged = _linearise(
         operators, static, instant, state, profile, jnp.asarray(resistivity)
     )
+    if not (converged and np.isfinite(inductance).all()):
+        raise ConvergenceError("The plasma could not be linearised. Change its currents a little.")
     if stiffness.min() <= 0:
         return float("inf")
     return float(np.linalg.eigvals(-np.linalg.solve(inductance, np.diag(resistance))).real.max())
@@ -37,23 +40,27 @@ def _linearise(
     state: Equilibrium,
     profile: Profile,
     resistivity: Float[Array, ""],
-) -> tuple[Float[Array, "loop loop"], Float[Array, " loop"], Float[Array, " 2"]]:
+) -> tuple[Float[Array, "loop loop"], Float[Array, " loop"], Float[Array, " 2"], Bool[Array, ""]]:
     """Inductance and resistance of the circuits and the plasma, as it deforms to keep balance."""
-    circuits = slice(0, operators.passives.stop)
+    circuits, iron_flux = slice(0, operators.passives.stop), state.currents.iron_flux(operators)
 
-    def linked_flux(currents: Float[Array, " loop"]) -> Float[Array, " loop"]:
+    def linked_flux(
+        currents: Float[Array, " loop"],
+    ) -> tuple[Float[Array, " loop"], Bool[Array, ""]]:
         moved = solve_direct(
-            operators, static, profile, currents[-1], currents[:-1], state.distribution
+            operators, static, profile, currents[-1], currents[:-1], state.distribution, iron_flux
         )
         flux = contract("cs,s->c", operators.inductance[circuits], moved.currents.sources)
         flux += moved.currents.plasma_linkage[circuits]
-        return jnp.append(flux, (state.distribution * moved.flux).sum())
+        return jnp.append(flux, (state.distribution * moved.flux).sum()), moved.converged(operators)
 
     currents = jnp.append(state.currents.sources[circuits], state.plasma_current)
     plasma = plasma_resistance(operators, state.distribution, resistivity)
-    ideal = Response.about(operators, instant, state.currents, state.currents.iron_flux(operators))
+    ideal = Response.about(operators, instant, state.currents, iron_flux)
+    inductance, converged = jax.jacfwd(linked_flux, has_aux=True)(currents)
     return (
-        jax.jacfwd(linked_flux)(currents),
+        inductance,
         jnp.append(operators.resistance[circuits], plasma),
         rigid_stiffness(operators, state, ideal),
+        converged,
     )

@@ -51,6 +51,11 @@ class Topology(eqx.Module):
         return self.landmarks.points[1 + self._bounding_flux.argmax()]
 
     @property
+    def x_points_or_limit(self) -> Float[Array, "2 2"]:
+        """The limit point stands in for one that is missing, so that its error is finite."""
+        return jnp.where(self.has_x_points[:, None], self.x_points, self.limit_point)
+
+    @property
     def limited(self) -> Bool[Array, ""]:
         return self._bounding_flux.argmax() == 2
 

@@ -1,5 +1,6 @@
 """Checkpoints: NumPy archives of named arrays. See docs/runs.md."""
 
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from magpilot.core.files import DAMAGED, Arrays, read_arrays, write_arrays
 
 FORMAT = 1
 _KEPT = 2
+_FINISHED = "_finished"
 
 
 @dataclass(frozen=True)
@@ -22,15 +24,17 @@ class Checkpoint:
     learner: Arrays  # the agent's whole state
 
 
-def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
+def save_checkpoint(folder: Path, checkpoint: Checkpoint, is_finished: bool) -> None:
+    """One that finishes a budget is kept for good: training on can make a controller worse."""
     arrays: Arrays = {"format": np.asarray(FORMAT)}
     arrays |= trees.to_arrays(vars(checkpoint))
     folder.mkdir(exist_ok=True)
-    newest = folder / f"{checkpoint.steps:012d}.npz"
+    newest = folder / f"{checkpoint.steps:012d}{_FINISHED * is_finished}.npz"
     write_arrays(newest, arrays)
     # Any later ones are damaged, since training resumed from before them. Kills leave partial ones.
-    kept = [path for path in _newest_first(folder) if path <= newest][:_KEPT]
-    for path in {*_newest_first(folder), *folder.glob(".*.partial")} - {*kept}:
+    earlier = [path for path in _newest_first(folder) if path <= newest]
+    kept = {*earlier[:_KEPT], *(path for path in earlier if path.stem.endswith(_FINISHED))}
+    for path in {*_newest_first(folder), *folder.glob(".*.partial")} - kept:
         path.unlink()
 
 
@@ -45,10 +49,11 @@ def latest_checkpoint(folder: Path) -> Checkpoint | None:
                 raise InputError(path, "format", f"{problem} Upgrade magpilot.")
             parts = (trees.under(part, arrays) for part in ("controller", "learner"))
             return Checkpoint(int(arrays["steps"]), float(arrays["seconds"]), *parts)
+        warnings.warn(f"{path} is damaged, so it is passed over.", stacklevel=2)
     if paths:
         raise InputError(folder, "", "every checkpoint is damaged. Restore one, or train again.")
     return None
 
 
 def _newest_first(folder: Path) -> list[Path]:
-    return sorted(folder.glob(f"{'[0-9]' * 12}.npz"), reverse=True)
+    return sorted(folder.glob(f"{'[0-9]' * 12}*.npz"), reverse=True)

@@ -1,6 +1,8 @@
 """The run folder, which stands alone. See docs/runs.md."""
 
+import hashlib
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,8 +15,8 @@ from pydantic import Field, model_validator
 from magpilot.agents.catalogue import agent_type
 from magpilot.control.controller import Controller
 from magpilot.core.errors import InputError
-from magpilot.core.files import write_text
-from magpilot.core.settings import FileSettings, NonNegative, Settings, validate
+from magpilot.core.files import user_path, write_text
+from magpilot.core.settings import FileSettings, NonNegative, Settings, read_toml, validate
 from magpilot.machine.description import machine_path
 from magpilot.runs.checkpoints import Checkpoint, latest_checkpoint
 from magpilot.tasks.catalogue import load_scenario
@@ -44,7 +46,8 @@ class Budget(Settings):
 class Record(FileSettings):
     task: str  # as it was named
     overrides: dict[str, Any]
-    digest: str  # of the task as it was given
+    given_digest: str  # of the task as it was given
+    files_digest: str = ""  # of what task.toml and machine.toml say
     agent: str
     seed: Seed
     budget: Budget
@@ -60,7 +63,7 @@ class Run:
 
     @classmethod
     def open(cls, folder: str | Path) -> "Run":
-        path = Path(folder).expanduser() / "run.json"
+        path = user_path(folder) / "run.json"
         try:
             return cls(path.parent, validate(Record, json.loads(path.read_bytes()), path))
         except OSError:
@@ -77,10 +80,14 @@ class Run:
             copy.write(machine_path(scenario.settings.machine).read_bytes())
         settings = scenario.settings.model_copy(update={"machine": "machine.toml"})
         write_text(folder / "task.toml", task_text(settings, scenario.machine.coil_names))
-        return cls(folder, record).with_budget(record.budget)
+        run = cls(folder, record)
+        return run.recording(files_digest=run.files_digest())
 
-    def with_budget(self, budget: Budget) -> "Run":
-        record = self.record.model_copy(update={"budget": budget})
+    def files_digest(self) -> str:
+        return digest([read_toml(self.folder / name) for name in ("task.toml", "machine.toml")])
+
+    def recording(self, **changes: object) -> "Run":
+        record = self.record.model_copy(update=changes)
         write_text(self.folder / "run.json", record.model_dump_json(indent=2) + "\n")
         return Run(self.folder, record)
 
@@ -115,10 +122,21 @@ class Run:
             yield
 
 
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def is_unused(folder: Path) -> bool:
+    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+
+
 def refuse_existing(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if not is_unused(folder):
         remedy = "Choose another --out, or add --resume to go on with the run in it."
         raise InputError(folder, "", f"already exists. {remedy}")
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(folder, "", f"cannot be made in {nearest}. Choose another --out.")
 
 
 def load(run: str | Path) -> Controller:

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from magpilot.core.errors import InputError, unknown
-from magpilot.core.files import write_text
+from magpilot.core.files import user_path, write_text
 from magpilot.core.progress import Progress
-from magpilot.core.settings import Table, merge, nest, read_toml, validate
+from magpilot.core.settings import Table, read_toml, validate
 from magpilot.machine.description import built_in_machines
+from magpilot.tasks.overrides import layered, overridden, plain
 from magpilot.tasks.tokamak.scenario import Scenario
 from magpilot.tasks.tokamak.settings import TokamakSettings
 from magpilot.tasks.writing import task_text
@@ -28,10 +29,11 @@ def list_tasks() -> dict[str, str]:
 
 def load_scenario(task: str | Path, overrides: Mapping[str, Any] | None = None) -> Scenario:
     """`overrides` has dotted keys, as `--set` does. Nothing is solved yet."""
-    table = merge(
-        _read(_find(str(task), None), _MAX_BASES), _located(nest(overrides or {}), Path())
-    )
-    source = f"{task} with --set" if overrides else task
+    table, bases = _read(_find(str(task), None), _MAX_BASES)
+    table = overridden(table, _located(plain(overrides), Path()))
+    # A fault may lie in any of these.
+    others = [str(base) for base in bases if base.parent != _BUILT_IN] + ["--set"] * bool(overrides)
+    source = f"{task} with {', '.join(others)}" if others else task
     return Scenario.check(validate(TokamakSettings, table, source), source)
 
 
@@ -43,12 +45,12 @@ def new(
     progress: Progress | None = None,
 ) -> None:
     """Write a task out, whole and commented. A solved path is written as its snapshots."""
-    path, scenario = Path(out).expanduser(), load_scenario(task, overrides)
+    path, scenario = user_path(out), load_scenario(task, overrides)
     if path.exists():
         raise InputError(out, "", "already exists. Choose another --out.")
-    if progress and scenario.settings.path == "solved":
-        progress.stage("Solving the path")
-    text = task_text(scenario.with_path().settings, scenario.machine.coil_names)
+    text = task_text(
+        scenario.with_path(progress or Progress()).settings, scenario.machine.coil_names
+    )
     path.parent.mkdir(parents=True, exist_ok=True)
     write_text(path, text)
 
@@ -56,19 +58,22 @@ def new(
 def _find(name: str, named_in: Path | None) -> Path:
     if name.lower() in list_tasks():
         return _BUILT_IN / f"{name.lower()}.toml"
-    path = (named_in.parent if named_in else Path()) / Path(name).expanduser()
+    path = (named_in.parent if named_in else Path()) / user_path(name)
     if path.is_file() or path.suffix:
         return path
     raise InputError(named_in, "base" if named_in else "", unknown("task", name, list_tasks()))
 
 
-def _read(path: Path, bases_left: int) -> Table:
+def _read(path: Path, bases_left: int) -> tuple[Table, list[Path]]:
+    """The whole task, and the files that it is based on."""
     table = _located(read_toml(path), path.parent)
-    if (base := table.pop("base", None)) is None:
-        return table
+    if (name := table.pop("base", None)) is None:
+        return table, []
     if not bases_left:
         raise InputError(path, "base", "leads round in a circle. Base it on a built-in task.")
-    return merge(_read(_find(str(base), path), bases_left - 1), table)
+    base = _find(str(name), path)
+    inherited, bases = _read(base, bases_left - 1)
+    return layered(inherited, table), [base, *bases]
 
 
 def _located(table: Table, folder: Path) -> Table:
@@ -76,4 +81,4 @@ def _located(table: Table, folder: Path) -> Table:
     name = table.get("machine")
     if not isinstance(name, str) or name.lower() in built_in_machines():
         return table
-    return table | {"machine": str((folder / Path(name).expanduser()).absolute())}
+    return table | {"machine": str((folder / user_path(name)).absolute())}

@@ -24,17 +24,22 @@ class Environment(Protocol):
         """
 
 
-class TaskEnvironment:
+class TaskEnvironment(Environment):
     """Episodes of a pure `Task`. The nth that it starts depends only on the key and on n."""
 
-    def __init__(self, task: Task, size: int, key: Key, anywhere: bool = False) -> None:
+    def __init__(
+        self, task: Task, size: int, key: Key, anywhere: bool = False, repeats: bool = False
+    ) -> None:
+        """With `repeats`, each place runs its first episode again, which needs no solve."""
         self._task, self._size, self._key, self._anywhere = task, size, key, anywhere
-        self._started = 0
+        self._repeats, self._started = repeats, 0
+        self._first: Any = None
         self._states: Any = None
         self._latest: Any = None  # the states before any restart
 
     def reset(self) -> Any:
-        self._states, observations = trees.stack([self._start() for _ in range(self._size)])
+        self._first = trees.stack([self._start() for _ in range(self._size)])
+        self._states, observations = self._first
         self._latest = self._states
         return observations
 
@@ -42,7 +47,8 @@ class TaskEnvironment:
         self._latest, outcome = _step_all(self._task, self._states, actions)
         running = self._latest, outcome.observation
         for index in np.flatnonzero(np.asarray(outcome.status)):
-            running = put(running, np.asarray(index), self._start())
+            fresh = trees.take(self._first, index) if self._repeats else self._start()
+            running = put(running, np.asarray(index), fresh)
         self._states, observations = running
         return observations, outcome
 

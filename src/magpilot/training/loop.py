@@ -26,17 +26,16 @@ def train_run(run: Run, agent: Agent, progress: Progress) -> None:
 
     def save() -> float:
         arrays = (trees.to_arrays(tree) for tree in (agent.controller(now.state), now.state))
-        save_checkpoint(run.checkpoints, Checkpoint(now.steps, now.seconds, *arrays))
+        is_finished = now.steps > 0 and budget.share_used(now.steps, now.seconds) >= 1
+        save_checkpoint(run.checkpoints, Checkpoint(now.steps, now.seconds, *arrays), is_finished)
         return now.seconds
 
     budget, now = run.record.budget, _Position(agent.start(run.record.seed), 0, 0.0)
     if last := latest_checkpoint(run.checkpoints):
         now = _Position(trees.from_arrays(now.state, last.learner), last.steps, last.seconds)
-    saved = save()
+    saved = now.seconds if last else save()
     drop_metrics_after(run.metrics, now.steps)
     if budget.share_used(now.steps, now.seconds) >= 1:
-        if last and last.steps:
-            progress.warn("The run has used its budget already. Give more --minutes or --steps.")
         return
 
     agent.learn(now.state, 0.0)  # Compiles, off the clock.
@@ -52,4 +51,5 @@ def train_run(run: Run, agent: Agent, progress: Progress) -> None:
             if seconds - saved >= _CHECKPOINT_EVERY:
                 saved = save()
     finally:
-        save()
+        if now.seconds > saved:
+            save()

@@ -102,8 +102,7 @@ def limit_point(signals: Signals, goal: Goal) -> Errors:
 @_component
 def x_point(signals: Signals, goal: Goal) -> Errors:
     """In m. If the plasma has none on that side, its limit point stands in."""
-    topology = signals.topology
-    found = jnp.where(topology.has_x_points[:, None], topology.x_points, topology.limit_point)
+    found = signals.topology.x_points_or_limit
     return _where(goal.target.has_x_points, _length(found - goal.target.x_points))
 
 

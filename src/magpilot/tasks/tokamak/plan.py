@@ -4,6 +4,7 @@ It gives the feed-forward voltages, the readings that the sensors should show, a
 from which episodes can start.
 """
 
+import functools
 from dataclasses import dataclass
 
 import equinox as eqx
@@ -15,6 +16,7 @@ from magpilot.core import polygons, trees
 from magpilot.core.cache import cached
 from magpilot.core.errors import InputError
 from magpilot.core.files import Arrays
+from magpilot.core.progress import Progress
 from magpilot.machine.description import Machine
 from magpilot.machine.grade import REFERENCE
 from magpilot.machine.operators import Operators, build_operators
@@ -46,6 +48,7 @@ class Plan:
     centroid: Float[np.ndarray, "time 2"]  # m, of the current
     boundary: Float[np.ndarray, "time point 2"]  # from the limit point
     limited: Bool[np.ndarray, " time"]
+    x_points: Float[np.ndarray, "time 2 2"]  # lower, upper; the limit point where there is none
     strike_points: Float[np.ndarray, "time 2 2"]  # if not limited
     q95: Float[np.ndarray, " time"]
     flux_shortfall: Float[np.ndarray, " time"]  # Wb in a step, that the coils could not supply
@@ -68,7 +71,7 @@ class Plan:
             self.voltages(machine, times + delay, settings.time_step)[:, coil]
             for coil, delay in enumerate(machine.delays)
         ]
-        limits = settings.limits.margin * machine.voltage_limits
+        limits = settings.limits.voltages(machine)
         return np.clip(np.stack(early, axis=1), -limits, limits)
 
 
@@ -93,23 +96,30 @@ def coil_freedom(settings: TokamakSettings, machine: Machine, holding: bool) -> 
         is_given, [np.minimum(lower, given), np.maximum(upper, given)], [lower, upper]
     )
     lower, upper = np.where(is_given & holding, given, [lower, upper])
-    voltages = _HEADROOM * settings.limits.margin * machine.voltage_limits
+    voltages = _HEADROOM * settings.limits.voltages(machine)
     return CoilFreedom(lower, upper, np.zeros_like(lower), _PULL / np.ptp(limits, axis=0), voltages)
 
 
 def make_plan(
-    settings: TokamakSettings, machine: Machine, requests: Request, source: object
+    settings: TokamakSettings,
+    machine: Machine,
+    requests: Request,
+    source: object,
+    progress: Progress,
 ) -> Plan:
     """`requests` are those at `plan_times`."""
     inputs = settings.model_dump_json(include=_INPUTS) + machine.model_dump_json()
     inputs += b"".join(array.tobytes() for array in trees.to_arrays(requests).values()).hex()
-    return Plan(
-        **cached("plan", inputs, _CODE, lambda: _solve(settings, machine, requests, source))
-    )
+    solve = functools.partial(_solve, settings, machine, requests, source, progress)
+    return Plan(**cached("plan", inputs, _CODE, solve))
 
 
 def _solve(
-    settings: TokamakSettings, machine: Machine, requests: Request, source: object
+    settings: TokamakSettings,
+    machine: Machine,
+    requests: Request,
+    source: object,
+    progress: Progress,
 ) -> Arrays:
     times = plan_times(settings)
     *shape, resistivity = profile_ranges(settings, machine).mean(axis=0)
@@ -138,6 +148,7 @@ def _solve(
                 )
             rows.append(_describe(operators, state, before or state, *constants))
             before = state
+            progress.advance(len(rows) / len(times), {})
     arrays = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
     arrays["flux_shortfall"][0] = 0
     return {"time": times, **arrays}
@@ -160,6 +171,7 @@ def _describe(
         "centroid": centroid(operators, state.distribution),
         "boundary": surfaces.boundary(operators, state),
         "limited": state.topology.limited,
+        "x_points": state.topology.x_points_or_limit,
         "strike_points": surfaces.strike_points(operators, state),
         "q95": surfaces.safety_factor(operators, state, field),
         "flux_shortfall": (state.distribution * (state.flux - before.flux)).sum()

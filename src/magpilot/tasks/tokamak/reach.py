@@ -37,6 +37,11 @@ def boundary_misses(settings: TokamakSettings, plan: Plan) -> np.ndarray:
 def out_of_reach(settings: TokamakSettings, machine: Machine, plan: Plan) -> list[str]:
     """One sentence or two for each thing that even the plan fails to do."""
     problems = []
+    if (last := settings.snapshots[-1].time) > settings.duration:
+        problems.append(
+            f"The last snapshot, at t = {last:g} s, is after the end at {settings.duration:g} s. "
+            "Give its time in seconds, or raise duration."
+        )
     misses = boundary_misses(settings, plan)
     if (is_missed := misses > _SHAPE_TOLERANCE * machine.size).any():
         worst = int(misses.argmax())
@@ -52,6 +57,13 @@ def out_of_reach(settings: TokamakSettings, machine: Machine, plan: Plan) -> lis
             f"is {100 * misses.max():.1f} cm from it at t = {plan.time[worst]:g} s"
             f"{_at_limits(settings, machine, plan, worst)}. {remedy}."
         )
+    target = requests_at(settings.snapshots, plan.time).target
+    offsets = (np.linalg.norm(plan.x_points - target.x_points, axis=2) * target.has_x_points).max(1)
+    if (is_off := offsets > 2 * _SHAPE_TOLERANCE * machine.size).any():
+        problems.append(
+            f"A requested X-point cannot be reached {_span(plan, is_off)}: it is missed by up to "
+            f"{100 * offsets.max():.1f} cm. Move it, or leave it out of x_points."
+        )
     shortfalls = np.abs(plan.flux_shortfall) / PLAN_STEP
     if (is_short := shortfalls > _VOLTAGE_TOLERANCE).any():
         worst = int(shortfalls.argmax())
@@ -61,7 +73,7 @@ def out_of_reach(settings: TokamakSettings, machine: Machine, plan: Plan) -> lis
             "initial.coil_currents, change the current more slowly, or shorten the task."
         )
     needed = np.abs(plan.voltages(machine, plan.time[:-1], PLAN_STEP))
-    allowed = settings.limits.margin * machine.voltage_limits
+    allowed = settings.limits.voltages(machine)
     if (is_over := needed > allowed).any():
         coil = int((needed / allowed).max(axis=0).argmax())
         problems.append(

@@ -8,10 +8,8 @@ from jaxtyping import Array, Float
 from scipy.interpolate import make_interp_spline
 
 from magpilot.plasma.inverse import Target
-from magpilot.plasma.shapes import resample
+from magpilot.plasma.shapes import BOUNDARY_POINTS, resample
 from magpilot.tasks.tokamak.settings import Snapshot
-
-BOUNDARY_POINTS = 32
 
 
 class Request(eqx.Module):

@@ -1,6 +1,6 @@
 """A checked task file with its machine and its plan, from which tasks are built."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from magpilot.control.signals import Reference
+from magpilot.control.signals import Layout, Reference
 from magpilot.core import polygons
 from magpilot.core.errors import InputError
+from magpilot.core.progress import Progress
 from magpilot.machine.description import Machine, load_machine
 from magpilot.machine.grade import Grade
 from magpilot.tasks.tokamak import reach
@@ -34,33 +35,43 @@ class Scenario:
     settings: TokamakSettings
     machine: Machine
     source: object  # what to call the task in a message
+    progress: Progress = field(default_factory=Progress)  # of the plan
 
     @classmethod
     def check(cls, settings: TokamakSettings, source: object) -> "Scenario":
         """Everything that can be refused without a solve."""
         machine = load_machine(settings.machine, Path(str(source)))
-        field = "initial.coil_currents"
-        currents, is_given = machine.by_coil(settings.initial.coil_currents, source, field)
-        machine.check_currents(currents, is_given, settings.limits.margin, source, field)
+        key = "initial.coil_currents"
+        currents, is_given = machine.by_coil(settings.initial.coil_currents, source, key)
+        machine.check_currents(currents, is_given, settings.limits.margin, source, key)
         if not machine.sensor_names:
             raise InputError(source, "machine", "has no sensors. Add probes or flux loops to it.")
         reach.check_inside(settings, machine, source)
         return cls(settings, machine, source)
 
-    def with_path(self) -> "Scenario":
+    def with_path(self, progress: Progress) -> "Scenario":
         """With a solved path, if one is asked for, written out as snapshots."""
         if self.settings.path == "straight":
             return self
-        snapshots = solved_snapshots(self.settings, self.machine, self.source)
+        progress.stage("Solving the path")
+        snapshots = solved_snapshots(self.settings, self.machine, self.source, progress)
         return self.with_settings(path="straight", snapshots=snapshots)
 
     def with_settings(self, **changes: object) -> "Scenario":
-        return Scenario(self.settings.model_copy(update=changes), self.machine, self.source)
+        return replace(self, settings=self.settings.model_copy(update=changes))
+
+    def planned(self, progress: Progress) -> "Scenario":
+        """With its path and its plan solved. Whatever cannot be reached is warned of."""
+        scenario = replace(self.with_path(progress), progress=progress)
+        progress.stage("Planning the scenario")
+        for problem in scenario.out_of_reach():
+            progress.warn(f"{self.source}: {problem}")
+        return scenario
 
     @cached_property
     def plan(self) -> Plan:
         requests = requests_at(self.settings.snapshots, plan_times(self.settings))
-        return make_plan(self.settings, self.machine, requests, self.source)
+        return make_plan(self.settings, self.machine, requests, self.source, self.progress)
 
     @cached_property
     def times(self) -> Float[np.ndarray, " step"]:
@@ -72,7 +83,7 @@ class Scenario:
 
     @property
     def voltage_limits(self) -> np.ndarray:
-        return self.settings.limits.margin * self.machine.voltage_limits
+        return self.settings.limits.voltages(self.machine)
 
     @property
     def typical_current(self) -> float:
@@ -85,7 +96,7 @@ class Scenario:
         """Call this, and use its result, inside `grade.precision()`."""
         settings = self.settings
         twin = Twin.build(settings, self.machine, self.plan, grade)
-        arrays = (self.goals(), self._schedule(twin.sensors), np.asarray(settings.limits.q95))
+        arrays = (self.goals(), self.schedule(), np.asarray(settings.limits.q95))
         goals, schedule, least_q95 = jax.tree.map(jnp.asarray, arrays)
         return TokamakTask(twin, goals, schedule, least_q95, settings.reward)
 
@@ -107,8 +118,10 @@ class Scenario:
         }
         return Goal(**vars(requests), **values)
 
-    def _schedule(self, sensors: Sensors) -> Reference:
+    def schedule(self) -> Reference:
+        """A controller's reference, for each step."""
         plan, times, settings = self.plan, self.times, self.settings
+        sensors = Sensors.build(Layout.of(self.machine), settings.sensors, settings.time_step)
         readings = np.c_[plan.sensors, plan.coil_currents]
         ages = settings.time_step * np.arange(len(sensors.taps))
         lines = np.stack([plan.at(times - age, readings) for age in ages], axis=1)

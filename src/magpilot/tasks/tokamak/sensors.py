@@ -16,20 +16,23 @@ class Sensors(eqx.Module):
     """Their input is a line of *readings*: the true probes, flux loops and coil currents."""
 
     layout: Layout = eqx.field(static=True)
-    time_step: float = eqx.field(static=True)  # s
     taps: Float[Array, "age reading"]
+    rate_taps: Float[Array, "age 1"]  # 1/s
     noise: Measurements
 
     @classmethod
     def build(cls, layout: Layout, settings: SensorSettings, time_step: float) -> "Sensors":
         delays = layout.spread(probes=settings.delay, loops=settings.delay) / time_step
-        taps = delay_taps(delays[: layout.coil_currents.stop], least=2)
+        # A difference of two steps is half a step late already.
+        late = delay_taps(np.array([max(settings.delay / time_step - 0.5, 0)]))
+        taps = delay_taps(delays[: layout.coil_currents.stop], least=len(late) + 1)
+        rate_taps = np.diff(np.pad(late, ((1, len(taps) - len(late)), (0, 0))), axis=0) / time_step
         noise = layout.spread(**settings.noise.model_dump())
-        return cls(layout, time_step, jnp.asarray(taps), jnp.asarray(noise))
+        return cls(layout, *map(jnp.asarray, (taps, rate_taps, noise)))
 
     def exact(self, readings: Line) -> Measurements:
         layout = self.layout
-        rates = (readings[0] - readings[1]) / self.time_step
+        rates = tap(self.rate_taps, readings - readings[0])  # Differences round less.
         probe_rates = rates[np.asarray(layout.differentiated)]
         return jnp.concatenate([tap(self.taps, readings), probe_rates, -rates[layout.loops][:1]])
 

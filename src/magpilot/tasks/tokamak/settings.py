@@ -3,6 +3,7 @@
 import itertools
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from magpilot.core.settings import (
@@ -14,12 +15,14 @@ from magpilot.core.settings import (
     Positive,
     Range,
     Settings,
+    check_steps,
 )
+from magpilot.machine.description import Machine
 from magpilot.plasma.settings import Alpha, Beta, Gamma, Model, Resistivity
 from magpilot.plasma.shapes import Shape
 from magpilot.tasks.tokamak.rewards import RewardSettings
 
-MAX_STEPS = 20_000
+MAX_DELAY_STEPS = 100
 MAX_SNAPSHOTS = 1_000
 MAX_DURATION = 100.0  # s
 
@@ -54,6 +57,9 @@ class Initial(Settings):
 class Limits(Settings):
     margin: Annotated[Positive, Field(le=1)] = 0.9  # of the coils' currents and voltages
     q95: NonNegative = 2.0
+
+    def voltages(self, machine: Machine) -> np.ndarray:
+        return self.margin * machine.voltage_limits
 
 
 class SupplySettings(Settings):
@@ -91,10 +97,9 @@ class TokamakSettings(FileSettings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.steps > MAX_STEPS:
-            raise ValueError(f"duration: needs over {MAX_STEPS:,} steps. Give it in seconds.")
-        if abs(self.steps * self.time_step - self.duration) > 1e-6 * self.duration:
-            raise ValueError(f"duration: make it a whole number of {self.time_step:g} s steps.")
+        check_steps(self.duration, self.time_step)
+        if max(self.sensors.delay, self.supplies.extra_delay) > MAX_DELAY_STEPS * self.time_step:
+            raise ValueError(f"time_step: a delay is over {MAX_DELAY_STEPS} steps. Lengthen it.")
         for index, (before, after) in enumerate(itertools.pairwise(self.snapshots), start=1):
             if after.time <= before.time:
                 raise ValueError(f"snapshots[{index}].time: list the snapshots by rising time.")

@@ -4,24 +4,27 @@ from typing import Any
 
 import numpy as np
 
-from magpilot.core import polygons
+from magpilot.core import polygons, trees
+from magpilot.core.progress import Progress
 from magpilot.machine.description import Machine
 from magpilot.plasma.inverse import Target
-from magpilot.plasma.shapes import resample
+from magpilot.plasma.shapes import BOUNDARY_POINTS, resample
 from magpilot.tasks.tokamak.plan import PLAN_STEP, Plan, make_plan, plan_times
-from magpilot.tasks.tokamak.requests import BOUNDARY_POINTS, Request, interpolate, requests_at
+from magpilot.tasks.tokamak.requests import Request, interpolate, requests_at
 from magpilot.tasks.tokamak.settings import MAX_SNAPSHOTS, Snapshot, TokamakSettings
 
 _MOST_ADDED = 15  # between two of the user's snapshots
 _TOLERANCE = 1e-4  # of the machine's size, for the straight lines between those added
 
 
-def solved_snapshots(settings: TokamakSettings, machine: Machine, source: object) -> list[Snapshot]:
+def solved_snapshots(
+    settings: TokamakSettings, machine: Machine, source: object, progress: Progress
+) -> list[Snapshot]:
     """Keep the user's snapshots, and add the nearest plasmas to the straight line between them."""
     times, given = plan_times(settings), settings.snapshots
-    plan = make_plan(settings, machine, _fading_x_points(given, times), source)
+    plan = make_plan(settings, machine, _fading_x_points(given, times), source, progress)
     outlines = np.array([resample(outline, BOUNDARY_POINTS) for outline in plan.boundary])
-    currents = requests_at(given, times).plasma_current
+    requests = requests_at(given, times)
 
     path = given[:1]
     for last in given[1:]:
@@ -33,7 +36,7 @@ def solved_snapshots(settings: TokamakSettings, machine: Machine, source: object
         line = np.concatenate([ends[:1], outlines[between], ends[1:]])
         most = min(_MOST_ADDED, MAX_SNAPSHOTS // len(given) - 1)
         for index in between[_corners(line_times, line, most, _TOLERANCE * machine.size) - 1]:
-            path.append(_snapshot(plan, index, float(currents[index]), outlines[index]))
+            path.append(_snapshot(plan, index, trees.take(requests, index), outlines[index]))
         path.append(last)
     return path
 
@@ -65,10 +68,14 @@ def _corners(times: np.ndarray, outlines: np.ndarray, most: int, tolerance: floa
     return np.array(kept[1:-1], int)
 
 
-def _snapshot(plan: Plan, index: int, current: float, outline: np.ndarray) -> Snapshot:
+def _snapshot(plan: Plan, index: int, request: Request, outline: np.ndarray) -> Snapshot:
+    """It has the active X-point, and any other that the user's snapshots ask for."""
+    is_active = (plan.x_points[index] == plan.boundary[index, 0]).all(axis=1) & ~plan.limited[index]
+    is_active &= (plan.x_points[index, :, 1] > plan.centroid[index, 1]) == [False, True]
+    x_points = np.where(is_active[:, None], plan.x_points[index], request.target.x_points)
     return Snapshot(
         time=round(plan.time[index], 6),
-        current=round(current, 1),
+        current=round(float(request.plasma_current), 1),
         boundary=outline.round(4).tolist(),
-        x_points=[] if plan.limited[index] else plan.boundary[index, :1].round(4).tolist(),
+        x_points=x_points[is_active | request.target.has_x_points].round(4).tolist(),
     )

@@ -55,7 +55,7 @@ class Twin(eqx.Module):
         passives = plan.passive_currents @ np.asarray(operators.passive_projection).T
         arrays = {
             "supply_taps": taps,
-            "voltage_limits": settings.limits.margin * machine.voltage_limits,
+            "voltage_limits": settings.limits.voltages(machine),
             "r_b_toroidal": np.asarray(settings.plasma.r_b_toroidal),
             "ranges": profile_ranges(settings, machine),
             "freedom": coil_freedom(settings, machine, holding=True),

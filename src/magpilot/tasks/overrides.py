@@ -1,0 +1,54 @@
+"""Changing a task: by a file that is based on it, or by `--set`."""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from magpilot.core.errors import InputError
+from magpilot.core.settings import MAX_NESTING, Table, lower_keys, merge
+
+
+def plain(overrides: Mapping[str, Any] | None) -> Table:
+    """With NumPy's values and paths as TOML would give them."""
+    text = json.dumps(dict(overrides or {}), default=lambda v: getattr(v, "tolist", v.__str__)())
+    return lower_keys(json.loads(text), "--set")
+
+
+def layered(base: Table, changes: Table) -> Table:
+    """Merge key by key, except where that would keep something that the user did not see."""
+    merged = merge(base, changes)
+    with suppress(KeyError, TypeError):
+        merged["initial"]["coil_currents"] = changes["initial"]["coil_currents"]
+    if isinstance(changes.get("reward"), dict) and "preset" in changes["reward"]:
+        merged["reward"] = changes["reward"]
+    return merged
+
+
+def overridden(table: Table, overrides: Table) -> Table:
+    """Each replaces what its key names, such as `limits.margin` or `snapshots[0].current`."""
+    if "reward.preset" in overrides:
+        table = table | {"reward": {}}
+    for name, value in overrides.items():
+        if name.count(".") + name.count("[") > MAX_NESTING:
+            raise InputError("--set", "", f"a key is over {MAX_NESTING} levels deep. Shorten it.")
+        table = _assigned(table, re.findall(r"[^.\[\]\s]+", name) or [name], value, name)
+    return table
+
+
+def _assigned(container: Any, keys: list[str], value: Any, name: str) -> Any:
+    if not keys:
+        return value
+    key, *rest = keys
+    if not isinstance(container, list):
+        table = container if isinstance(container, dict) else {}
+        return table | {key: _assigned(table.get(key), rest, value, name)}
+    if not key.isdecimal() or int(key) >= len(container):
+        raise InputError("--set", name, f"give an index from 0 to {len(container) - 1}.")
+    index = int(key)
+    return [
+        *container[:index],
+        _assigned(container[index], rest, value, name),
+        *container[index + 1 :],
+    ]
