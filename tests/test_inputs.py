@@ -103,9 +103,8 @@ def test_new_writes_the_same_task(command, tmp_path, name):
 
 
 def test_letter_case_and_a_windows_editor_change_nothing(tmp_path):
-    untidy = (
-        '\ufeffBase = "WEST-Limiter-Maintain"\r\n\r\n[Initial]\r\nCoil_Currents = { a = 10 }\r\n'
-    )
+    untidy = '\ufeffBase =\u00a0"WEST-Limiter-Maintain"\r\n\r\n'
+    untidy += "[Initial]\r\nCoil_Currents = { a = 10 }\r\n"
     (tmp_path / "task.toml").write_bytes(untidy.encode())
     tidy = load_scenario("west-limiter-maintain", {"initial.coil_currents.A": 10})
     assert load_scenario(tmp_path / "task.toml").settings == tidy.settings

@@ -127,7 +127,9 @@ def read_toml(path: Path) -> Table:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(path, "", f"is over {MAX_FILE_BYTES:,} bytes. Use fewer points.")
-        return lower_keys(tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
+        # Text pasted from a page has no-break spaces, which look like any other.
+        text = path.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
+        return lower_keys(tomllib.loads(text), path)
     except OSError as error:
         raise InputError(path, "", f"cannot be read: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
