@@ -2,7 +2,6 @@
 
 import time
 
-import jax.numpy as jnp
 import numpy as np
 from full_iron import FullIron
 from rollouts import random_voltage_episodes
@@ -10,9 +9,8 @@ from shot import Shot
 
 import magpilot
 from magpilot.core import polygons
-from magpilot.machine.description import load_machine
+from magpilot.formats.machines import load_machine
 from magpilot.machine.grade import REFERENCE, TRAINING
-from magpilot.plasma.profile import Profile
 from magpilot.tasks.catalogue import load_scenario
 
 COIL_A = [-26, -20, -14, -8, -4, -3, -2, -1, 0, 4, 8, 16, 24, 30]  # kA
@@ -30,12 +28,9 @@ def iron(grade):
     print(f"Iron at {grade.name} grade: the boundary's greatest shift in mm, for A = {COIL_A} kA")
     with grade.precision():
         full = FullIron(load_machine("west"), grade)
-        profile = Profile(*jnp.array([1.5, 0.5, 1.4, 2.5]))
         for name in ("xpoint", "limiter"):
             target = load_scenario(f"west-{name}-maintain").settings.snapshots[0].target(64)
-            shifts = [
-                full.boundary_shift(target, profile, 5e5, 1e3 * current) for current in COIL_A
-            ]
+            shifts = [full.boundary_shift(target, 5e5, 1e3 * current) for current in COIL_A]
             print(f"  {name} |", " | ".join(f"{1e3 * shift:.2f}" for shift in shifts))
 
 

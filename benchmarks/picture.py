@@ -7,7 +7,8 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from magpilot.assessment.charts import ACHIEVED, REQUESTED, STYLE, draw_episodes
+from magpilot.assessment.charts import draw_episodes
+from magpilot.core.style import ACHIEVED, REQUESTED, STYLE
 from magpilot.runs.run import Run
 
 
@@ -33,4 +34,4 @@ def draw(run):
 
 if __name__ == "__main__":
     with mpl.rc_context(STYLE):
-        draw(Run.open(sys.argv[1])).savefig("docs/xpoint-evolve.png", dpi=110)
+        draw(Run.open(sys.argv[1])).savefig("docs/pictures/xpoint-evolve.png", dpi=110)

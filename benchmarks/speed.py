@@ -1,4 +1,4 @@
-"""Steps a second on one core, beside the open simulators. Linux only; use a quiet machine.
+"""Speed on one core, beside the open simulators. Linux only; use a quiet machine.
 
 The peers need an environment of their own: pip install freegsnke openfusiontoolkit
 """
@@ -8,6 +8,7 @@ import os
 os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # Before JAX counts the cores.
 
 import argparse
+import json
 import subprocess
 import tempfile
 import time
@@ -17,15 +18,14 @@ import equinox as eqx
 import jax
 import numpy as np
 import tomlkit
-from peers import data_file, peer, peer_machine
+from peers import data_file, peer, peer_case, peer_evolution, peer_machine, written
 
-from magpilot.core import trees
+import magpilot
+from magpilot.core import polygons, trees
 from magpilot.machine.grade import REFERENCE, TRAINING
 from magpilot.tasks.catalogue import load_scenario
 from magpilot.tasks.environment import TaskEnvironment, start
 from magpilot.tasks.task import training_key
-
-STEPS = 40
 
 
 @eqx.filter_jit
@@ -44,17 +44,17 @@ def median_rate(steps, work):
     return steps / np.median(seconds)
 
 
-def compiled_rate(scenario, grade, size):
+def compiled_rate(scenario, grade, size, steps=40, kicks=0.05):
     with grade.precision():
         task = scenario.task(grade)
         starts = (
             start(task, training_key(0), np.asarray(n), np.asarray(False)) for n in range(size)
         )
         states = jax.device_put(trees.stack([state for state, _ in starts]))
-        noise = np.random.default_rng(0).normal(size=(STEPS, size, len(scenario.voltage_limits)))
-        voltages = task.schedule.voltages[:STEPS, None] + 0.05 * scenario.voltage_limits * noise
+        noise = np.random.default_rng(0).normal(size=(steps, size, len(scenario.voltage_limits)))
+        voltages = task.schedule.voltages[:steps, None] + kicks * scenario.voltage_limits * noise
         assert not run(task, states, voltages).failed.any()
-        return median_rate(STEPS * size, lambda: run(task, states, voltages))
+        return median_rate(steps * size, lambda: run(task, states, voltages))
 
 
 def environment_rate(scenario, size):
@@ -71,57 +71,74 @@ def environment_rate(scenario, size):
     return median_rate(task.steps * size, episode)
 
 
-def peer_scenario(folder):
-    """The limited plasma that the peers evolve, as a whole task."""
-    known = peer("static_limited")
-    task = {
-        "machine": "machine.toml",
-        "duration": 0.1,
-        "plasma": {"r_b_toroidal": known["inputs"]["profile"]["fvac"]},
-        "snapshots": [
-            {
-                "time": 0,
-                "current": known["inputs"]["Ip"],
-                "boundary": np.c_[known["result"]["lcfs_R"], known["result"]["lcfs_Z"]].tolist(),
-            }
-        ],
+def peer_scenario(machine_file):
+    """The diverted plasma that FreeGSNKE evolves, as a whole task with the same lumped model."""
+    known = peer("static_diverted")
+    plasma = peer_case(known["inputs"], machine_file)["plasma"]
+    snapshot = {"time": 0, "current": plasma.pop("current"), **peer_shape(known["result"])}
+    task = {"machine": str(machine_file), "duration": 0.1, "plasma": plasma | {"model": "lumped"}}
+    machine_file.with_name("task.toml").write_text(tomlkit.dumps(task | {"snapshots": [snapshot]}))
+    return load_scenario(machine_file.with_name("task.toml"))
+
+
+def peer_shape(result):
+    return {
+        "boundary": np.c_[result["lcfs_R"], result["lcfs_Z"]].tolist(),
+        "x_points": [[result["xpoints"][0]["R"], result["xpoints"][0]["Z"]]],
     }
-    (folder / "machine.toml").write_text(tomlkit.dumps(peer_machine()))
-    (folder / "task.toml").write_text(tomlkit.dumps(task))
-    return load_scenario(folder / "task.toml")
+
+
+def our_solves(machine_file):
+    """Whole calls of `magpilot.solve`, from the case's tables to every figure of the result."""
+    known = peer("static_diverted")
+    direct, shape = peer_case(known["inputs"], machine_file), peer_shape(known["result"])
+    inverse = direct | {"mode": "inverse", "coil_currents": {}, "target": shape}
+    for case in (direct, inverse):
+        found = magpilot.solve(case)
+        miss = polygons.distance(found.slices[0].boundary, np.array(shape["boundary"])).max()
+        seconds = 1 / median_rate(1, lambda case=case: magpilot.solve(case))
+        print(f"Test machine, {case['mode']}: {seconds:.4f} s, {1e3 * miss:.2f} mm", flush=True)
+    print(f"Test machine, linearisation: {1 / median_rate(1, found.linearise):.4f} s")
+    case = peer_evolution(peer("evolve_diverted_vde"), machine_file)
+    steps = round(case["evolution"]["duration"] / case["evolution"]["step"])
+    print(
+        f"Test machine, solve's evolution: {median_rate(steps, lambda: magpilot.solve(case)):.0f}"
+    )
+
+
+def run_peer(python, script, *arguments):
+    command = [python, Path(__file__).resolve().with_name(script), *map(str, arguments)]
+    with tempfile.TemporaryDirectory() as folder:
+        output = subprocess.run(command, check=True, capture_output=True, text=True, cwd=folder)
+    result = json.loads(next(line for line in output.stdout.splitlines() if line.startswith('{"')))
+    print(script, *arguments[-2:], {key: value for key, value in result.items() if key != "Ip"})
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", metavar="PYTHON", help="the Python that has the peers")
     peers = parser.parse_args().peers
-    west = load_scenario("west-xpoint-evolve")
-    for grade, size in (
-        (TRAINING, 64),
-        (TRAINING, 16),
-        (TRAINING, 1),
-        (REFERENCE, 10),
-        (REFERENCE, 1),
-    ):
-        print(
-            f"WEST, {grade.name}, batch {size}: {compiled_rate(west, grade, size):,.0f}", flush=True
-        )
+    for model in ("lumped", "diffusion", "transport"):
+        west = load_scenario("west-xpoint-evolve", {"plasma.model": model})
+        for grade, size in ((TRAINING, 64), (TRAINING, 1), (REFERENCE, 1)):
+            rate = compiled_rate(west, grade, size)
+            print(f"WEST, {model}, {grade.name}, batch {size}: {rate:,.0f}", flush=True)
     for size in (64, 1):
-        print(f"WEST, environment, batch {size}: {environment_rate(west, size):,.0f}", flush=True)
-    if peers:
-        with tempfile.TemporaryDirectory() as folder:
-            scenario = peer_scenario(Path(folder))
-            for grade, size in ((TRAINING, 64), (TRAINING, 1), (REFERENCE, 1)):
-                rate = compiled_rate(scenario, grade, size)
-                print(f"Test machine, {grade.name}, batch {size}: {rate:,.0f}", flush=True)
-            for name in ("freegsnke", "tokamaker"):
-                script = Path(__file__).resolve().with_name("peer_steps.py")
-                arguments = [peers, script, name, data_file("peers/testmachine")]
-                result = subprocess.run(
-                    arguments, check=True, capture_output=True, text=True, cwd=folder
-                )
-                line = next(line for line in result.stdout.splitlines() if "axis moved" in line)
-                print(f"Test machine, {name}: {line}", flush=True)
+        rate = environment_rate(load_scenario("west-xpoint-evolve"), size)
+        print(f"WEST, diffusion, environment, batch {size}: {rate:,.0f}", flush=True)
+    if not peers:
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        machine_file = written(peer_machine(), folder)
+        scenario = peer_scenario(machine_file)
+        for grade, size in ((TRAINING, 64), (REFERENCE, 1)):
+            rate = compiled_rate(scenario, grade, size, steps=12, kicks=0.01)
+            print(f"Test machine, {grade.name}, batch {size}: {rate:,.0f}", flush=True)
+        our_solves(machine_file)
+    data = data_file("peers/testmachine")
+    run_peer(peers, "peer_freegsnke.py", "speed", data, 65, 65)
+    run_peer(peers, "peer_freegsnke.py", "statics", data, 129, 129)
+    run_peer(peers, "peer_tokamaker.py", data)
 
 
 if __name__ == "__main__":

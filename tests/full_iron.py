@@ -14,7 +14,10 @@ from magpilot.plasma import surfaces
 from magpilot.plasma.circuits import Circuits
 from magpilot.plasma.direct import solve_direct
 from magpilot.plasma.flux_map import source_flux
-from magpilot.plasma.inverse import CoilFreedom, InverseGuess, Past, solve_inverse
+from magpilot.plasma.forms import Parametric
+from magpilot.plasma.freedom import Freedom
+from magpilot.plasma.inverse import solve_inverse
+from magpilot.plasma.profile import Profile
 
 
 class FullIron:
@@ -32,17 +35,13 @@ class FullIron:
         self.coils_in_air = conductors.flux_at(self.nodes)[:, operators.coils]
         self.flux = np.zeros(self.coil_loads.shape[0])
 
-    def boundary_shift(self, target, profile, current, coil_a):
+    def boundary_shift(self, target, current, coil_a):
         """The farthest that the boundary moves, at the same currents, with the full iron."""
-        operators, limits = self.operators, self.machine.current_limits
-        lower, upper = jnp.asarray(limits).at[:, 0].set(coil_a)
-        pull = jnp.asarray(4e-3 / np.ptp(limits, axis=0))
-        freedom = CoilFreedom(lower, upper, 0 * lower, pull, self.machine.voltage_limits)
+        operators, is_a = self.operators, np.arange(len(self.machine.coils)) == 0
+        freedom = Freedom.of(self.machine, current, 1, 1).holding(coil_a, is_a)
+        profile = Profile.of(Parametric(*jnp.array([1.5, 0.5, 1.4])), np.float64(2.5))
         current = jnp.asarray(current)
-        start = Past.none(operators), InverseGuess.cold(operators, target)
-        _, reduced = solve_inverse(
-            operators, self.static, profile, current, target, freedom, *start
-        )
+        _, reduced = solve_inverse(operators, self.static, profile, current, target, freedom)
         assert reduced.converged(operators)
 
         # The reduced model's error enters as one more source, in the first passive mode's place.
@@ -54,9 +53,8 @@ class FullIron:
             corrected = eqx.tree_at(
                 lambda o: (o.source_flux, o.inductance), operators, (with_error, uncoupled)
             )
-            full = solve_direct(
-                corrected, self.static, profile, current, currents, full.distribution
-            )
+            start = full.distribution, full.currents.iron_flux(operators), jnp.full(2, np.nan)
+            full = solve_direct(corrected, self.static, profile, current, currents, *start)
             assert full.converged(operators), (coil_a, full.residual)
         trace = eqx.filter_jit(surfaces.boundary)
         outlines = [np.asarray(trace(operators, state)) for state in (full, reduced)]

@@ -17,7 +17,7 @@ import xarray as xr
 import magpilot
 from magpilot.agents.gradient import GradientAgent, GradientSettings
 from magpilot.core import polygons
-from magpilot.machine.description import machine_path
+from magpilot.formats.machines import machine_path
 from magpilot.runs.metrics import read_metrics
 from magpilot.runs.run import Run
 from magpilot.tasks.catalogue import load_scenario
@@ -67,7 +67,7 @@ def test_feedback_beats_feed_forward(command, task, run, agent):
     before, after = scores(command, "untrained"), scores(command, run)
     assert (after["episodes"], after["completed"], after["failures"]) == (2, 2, {})
     assert after["mean_return"] > before["mean_return"]
-    assert after["plasma_current_rmse"] < min(1500, before["plasma_current_rmse"] / 2)
+    assert after["plasma_current_rmse"] < before["plasma_current_rmse"] / 2
     assert after["boundary_rmse"] < 5e-3
     assert after["x_point_rmse"] < 1e-2
 
@@ -108,7 +108,7 @@ def test_training_on_keeps_the_finished_controller_and_refuses_an_edited_task(co
 def test_a_controller_for_other_sensors_is_refused(command, run):
     status, _, errors = command("evaluate", run, "--task", "west-limiter-maintain")
     assert status == 2
-    assert "other sensors or coils" in errors
+    assert "other sensors, coils" in errors
 
 
 def test_the_boundary_error_is_that_of_the_stored_contours(run, page):

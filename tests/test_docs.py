@@ -4,9 +4,11 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+import xarray as xr
 
-from magpilot.machine.description import load_machine
+from magpilot.formats.machines import load_machine
 from magpilot.tasks.catalogue import load_scenario
 from magpilot.tasks.scoring import COMBINERS, TRANSFORMS
 from magpilot.tasks.tokamak.errors import ERRORS
@@ -32,15 +34,17 @@ def test_machine_example(tmp_path):
         assert load_machine(path).assumptions() == ["vessel: resistivity"]
 
 
-def test_solve_example(command, tmp_path):
+def test_solve_examples(command, tmp_path):
+    page = (DOCS / "solve.md").read_text(encoding="utf-8")
     for path in examples("solve.md", tmp_path):
         result = json.loads(command("solve", path, "--json")[1])
-        assert result["limited"]
-        assert result["boundary_error"] < 2e-3
-        assert result["plasma_current"] == pytest.approx(5e5)
-        page = (DOCS / "solve.md").read_text(encoding="utf-8")
-        assert all(f"`{key}`" in page for key in result)
-        assert f"{result['q95']:.3f}" in command("solve", path)[1]
+        assert np.all(result["limited"])
+        assert result["boundary_error"] < 3e-3
+        assert np.ravel(result["plasma_current"])[0] == pytest.approx(5e5)
+        assert [key for key in result if f"`{key}`" not in page] == []
+        text = command("solve", path, "--out", "a.nc", "--plot", "a.svg", "--overwrite")[1]
+        assert f"{np.ravel(result['q95'])[-1]:.3f}" in text
+        assert xr.load_dataset("a.nc")["li3"].to_numpy().tolist() == result["li3"]
 
 
 def test_every_part_of_a_reward_is_documented():

@@ -11,9 +11,8 @@ from magpilot.machine.conductors import discretise
 from magpilot.machine.description import Machine
 from magpilot.machine.green import mutual_inductance, probe_readings
 from magpilot.plasma.least_squares import minimise_within
-from magpilot.plasma.shapes import Miller, Shape, resample
-from magpilot.tasks.tokamak.requests import requests_at
-from magpilot.tasks.tokamak.settings import Snapshot
+from magpilot.plasma.requests import requests_at
+from magpilot.plasma.shapes import Miller, Shape, Snapshot, resample
 
 
 def machine_with(winding, passives=()):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from magpilot.agents.catalogue import chosen_agent
-from magpilot.machine.description import machine_path
+from magpilot.formats.machines import machine_path
 from magpilot.tasks.catalogue import list_tasks, load_scenario
 
 BASE = 'base = "west-limiter-maintain"\n'
@@ -147,6 +147,13 @@ def test_settings_for_one_agent_do_not_reach_another():
         ("direct", "[coil_currents]\nXbb = 1", ["coil_currents", "Did you mean 'Xb'"]),
         ("inverse", "", ["target", "missing"]),
         ("inverse", "[target]\n" + CIRCLE.replace("0.5", "0.9"), ["target.miller", "outside"]),
+        ("direct", "profile = { beta = [0.1, 0.5] }", ["beta", "one number"]),
+        ("direct", "profile = { p_prime = [1, 0] }", ["plasma.profile", "ff_prime"]),
+        ("direct", "transport = { heating = 1e6 }", ["transport", "model"]),
+        ("direct", "resistivity = { a = 1e-8, b = 1 }", ["plasma.resistivity.b", "1.001"]),
+        ("inverse-evolution", "[evolution]\nduration = 0.1", ["snapshots", "missing"]),
+        ("reconstruction", "[measurements]\nprobes = [1, 2]", ["measurements.probes", "110"]),
+        ("reconstruction", "[measurements.sensors]\nloop3 = 1", ["Did you mean 'loop-3'"]),
         ("evolution", "[evolution]\nduration = 30", ["evolution", "20,000 steps"]),
     ],
 )

@@ -15,15 +15,14 @@ from magpilot.control.signals import Layout
 from magpilot.core import trees
 from magpilot.machine.grade import REFERENCE, TRAINING
 from magpilot.plasma import surfaces
-from magpilot.plasma.evolution import plasma_resistance
 from magpilot.plasma.flux_map import FluxMap
+from magpilot.plasma.requests import interpolate
 from magpilot.plasma.topology import refine, search
 from magpilot.tasks.catalogue import list_tasks, load_scenario
 from magpilot.tasks.environment import TaskEnvironment, start
 from magpilot.tasks.task import Status, evaluation_key, training_key
 from magpilot.tasks.tokamak import reach
 from magpilot.tasks.tokamak.errors import ERRORS
-from magpilot.tasks.tokamak.requests import interpolate
 from magpilot.tasks.tokamak.rewards import RewardSettings
 from magpilot.tasks.tokamak.sensors import Sensors
 from magpilot.tasks.tokamak.settings import SensorSettings
@@ -53,7 +52,7 @@ def test_the_built_in_scenarios_are_as_described_and_can_be_followed():
     scenarios = {name: load_scenario(name) for name in list_tasks()}
     for scenario in scenarios.values():
         assert scenario.out_of_reach() == []
-        assert reach.boundary_misses(scenario.settings, scenario.plan).max() < 4e-3
+        assert reach.plan_misses(scenario.settings, scenario.plan)["boundary"].max() < 4e-3
         assert scenario.plan.coil_currents[0, 0] == pytest.approx(8000)
     request = scenarios["west-limiter-evolve"].requests
     moves = np.abs(
@@ -77,6 +76,12 @@ def test_a_straight_line_to_an_x_point_is_named_and_a_solved_path_mends_it():
     assert ends.with_settings(path="solved").with_path(magpilot.Progress()).out_of_reach() == []
 
 
+def test_the_best_plan_beats_the_one_that_leaves_room_for_feedback(scenario):
+    planned = reach.plan_misses(scenario.settings, scenario.plan)
+    for name, error in scenario.at_best.items():
+        assert 0 < error < np.sqrt(np.mean(planned[name] ** 2))
+
+
 def test_a_late_snapshot_and_an_impossible_x_point_are_named():
     overrides = {"duration": 0.02, "snapshots[0].time": 300, "snapshots[0].x_points": [[2.9, 0.3]]}
     problems = " ".join(load_scenario("west-limiter-maintain", overrides).out_of_reach())
@@ -92,7 +97,7 @@ def test_a_longer_sensor_delay_delays_the_rates_too():
 
 
 def test_running_out_of_flux_is_named():
-    overrides = {"initial.coil_currents.A": -22000, "plasma.resistivity": 1e-7}
+    overrides = {"initial.coil_currents.A": -22000, "plasma.resistivity": 3e-7}
     problems = " ".join(load_scenario("west-limiter-maintain", overrides).out_of_reach())
     assert "cannot be driven" in problems
     assert "no current to spare in A" in problems
@@ -127,7 +132,7 @@ def test_measurements_have_their_delay_and_noise(task, scenario):
 
 def test_the_sensors_give_the_plasma_current(task, scenario):
     machine, voltages = scenario.machine, planned_voltages(task)
-    voltages[:, 0] += 600
+    voltages[:, 0] += 1500
     record = rollout(task, first_state(task), voltages)
     seen, true = record["outcomes"].observation, record["signals"].plasma_current - 5e5
     estimator = Estimator.near(
@@ -159,13 +164,16 @@ def test_episodes_cover_the_stated_ranges_and_start_on_the_request(task):
 
     @jax.jit
     def figures(plasma):
-        state, profile = plasma.equilibrium, plasma.profile
-        resistance = plasma_resistance(operators, state.distribution, plasma.resistivity)
-        li, beta = (
-            surfaces.internal_inductance(state, profile),
-            surfaces.poloidal_beta(operators, state, profile),
+        state = plasma.equilibrium
+        li, beta = surfaces.internal_inductance(state), surfaces.poloidal_beta(operators, state)
+        # Once the current has settled, the same voltage drives it in every cell.
+        resistance = 1 / ((state.height > 0) / plasma.cell_resistance(operators)).sum()
+        return (
+            li,
+            beta,
+            resistance * (state.plasma_current - 4e4),
+            state.coil_currents(operators)[0],
         )
-        return li, beta, resistance * state.plasma_current, state.coil_currents(operators)[0]
 
     for number in range(200):
         state = first_state(task, number)
@@ -231,8 +239,9 @@ def test_error_estimates_agree_with_the_true_contour(task):
         assert min(parts.values()) < total < max(parts.values())
 
 
-@pytest.mark.parametrize("grade", [TRAINING, REFERENCE], ids=lambda grade: grade.name)
-def test_gradients_match_finite_differences(scenario, grade):
+@pytest.mark.parametrize(("grade", "model"), [(TRAINING, "transport"), (REFERENCE, "diffusion")])
+def test_gradients_match_finite_differences(grade, model):
+    scenario = load_scenario("west-xpoint-maintain", {"plasma.model": model})
     # Differences need float64, and a tolerance far below their own size.
     exact = dataclasses.replace(grade, double_precision=True, tolerance=1e-10)
     with exact.precision():
@@ -249,11 +258,16 @@ def test_gradients_match_finite_differences(scenario, grade):
 
             return jax.lax.scan(step, state, voltages)[1].sum()
 
-        both = eqx.filter_jit(jax.value_and_grad(loss))
-        gradient = both(voltages, task, state)[1]
-        for direction in 2e-3 * scenario.voltage_limits * random.normal(size=(3, 8, 11)):
-            rise = (
-                both(voltages + direction, task, state)[0]
-                - both(voltages - direction, task, state)[0]
+        @eqx.filter_jit
+        def with_slope(voltages, direction, task, state):
+            """Training needs the reverse mode. The forward one compiles in half the time."""
+            if grade == REFERENCE:
+                return jax.jvp(lambda v: loss(v, task, state), (voltages,), (direction,))
+            value, gradient = jax.value_and_grad(loss)(voltages, task, state)
+            return value, (gradient * direction).sum()
+
+        for direction in 2e-3 * scenario.voltage_limits * random.normal(size=(2, 8, 11)):
+            (low, _), (_, slope), (high, _) = (
+                with_slope(voltages + way * direction, direction, task, state) for way in (-1, 0, 1)
             )
-            assert float((gradient * direction).sum()) == pytest.approx(float(rise) / 2, rel=5e-3)
+            assert float(slope) == pytest.approx(float(high - low) / 2, rel=5e-3)

@@ -1,6 +1,5 @@
 """The solver on WEST, with its iron."""
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from full_iron import FullIron
@@ -9,9 +8,8 @@ from shot import Shot
 
 import magpilot
 from magpilot.core import polygons
-from magpilot.machine.description import load_machine
+from magpilot.formats.machines import load_machine
 from magpilot.machine.grade import REFERENCE
-from magpilot.plasma.profile import Profile
 from magpilot.tasks.catalogue import load_scenario
 
 DIVERTED = load_scenario("west-xpoint-maintain").settings.snapshots[0]
@@ -44,9 +42,8 @@ def test_shot_53983():
 def test_reduced_iron_matches_finite_elements_through_the_knee():
     with REFERENCE.precision():
         full = FullIron(load_machine("west"), REFERENCE)
-        profile = Profile(*jnp.array([1.5, 0.5, 1.4, 2.5]))
         for coil_a in (8000, 0, -2000, -4000, -14000):
-            assert full.boundary_shift(DIVERTED.target(64), profile, 5e5, coil_a) < 5e-4
+            assert full.boundary_shift(DIVERTED.target(64), 5e5, coil_a) < 5e-4
 
 
 def test_direct_solve_reproduces_inverse_within_limits():

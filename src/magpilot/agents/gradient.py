@@ -64,7 +64,7 @@ def _blank_controller(scenario: Scenario, task: TokamakTask, hidden: list[int]) 
     )
     common_mode = layout.spread(loops=max(layout.loop_count, 1) ** -0.5)
     pending = np.zeros(
-        (max(int(np.ceil(machine.delays.max() / step - 1e-9)), 1), layout.coil_count)
+        (max(int(np.ceil(machine.delays.max() / step - 1e-9)), 1), len(machine.supply_names))
     )
 
     inputs = layout.size + 3 + pending.size + task.schedule.features.shape[1]
@@ -72,7 +72,7 @@ def _blank_controller(scenario: Scenario, task: TokamakTask, hidden: list[int]) 
         str(index): np.zeros((rows + 1, columns))
         for index, (rows, columns) in enumerate(itertools.pairwise([inputs, *hidden]))
     }
-    layers["output"] = np.zeros((inputs + hidden[-1] + 1, layout.coil_count))
+    layers["output"] = np.zeros((inputs + hidden[-1] + 1, len(machine.supply_names)))
     return NeuralController.build(
         schedule=task.schedule,
         voltage_limits=scenario.voltage_limits,

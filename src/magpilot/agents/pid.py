@@ -57,7 +57,9 @@ def _untuned_controller(scenario: Scenario, task: TokamakTask) -> PidController:
     """
     twin, machine = task.plant, scenario.machine
     assert isinstance(twin, Twin)
-    nominal = eqx.tree_at(lambda t: t.ranges, twin, jnp.tile(twin.ranges.mean(axis=0), (2, 1)))
+    nominal = eqx.tree_at(
+        lambda t: t.ranges, twin, 2 * [trees.between(twin.ranges[0], twin.ranges[1], 0.5)]
+    )
     operators, step = twin.operators, scenario.settings.time_step
     horizons = [Circuits.build(operators, n * step, coils_held=False) for n in (_SLOW, _FAST)]
     weights = (
@@ -127,13 +129,13 @@ def _sensitivities(twin: Twin, horizons: list[Circuits], step: Array, goal: Goal
     by_source = by_flux.reshape(-1, cells) @ operators.source_flux.T
     by_source = jnp.vstack([by_source, jnp.zeros(sources), jnp.eye(coils, sources)])
 
-    def per_volt(circuits: Circuits) -> Float[Array, "error coil"]:
+    def per_volt(circuits: Circuits) -> Float[Array, "error supply"]:
         """With the plasma held still, and keeping its flux."""
         response = Response.about(
             operators, circuits, state.currents, state.currents.iron_flux(operators)
         )
         linkage = plasma_linkage(operators, state.distribution)
-        driven = jax.vmap(response.to)(-circuits.step * jnp.eye(coils, sources)).T
+        driven = jax.vmap(response.to)(-circuits.step * operators.wiring.T).T
         own = (state.distribution * plasma_flux(operators, state.distribution)).sum()
         current = -linkage @ driven / (own + linkage @ response.to(linkage))
         per_ampere = by_cell @ state.distribution.ravel() + by_source @ response.to(linkage)

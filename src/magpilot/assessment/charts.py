@@ -3,7 +3,6 @@
 import base64
 import io
 from collections.abc import Iterable
-from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -14,18 +13,8 @@ from numpy.typing import ArrayLike
 
 from magpilot.assessment.evaluation import Evaluation
 from magpilot.core import polygons
+from magpilot.core.style import ACHIEVED, LIMIT, REQUESTED, STYLE
 
-ACHIEVED, REQUESTED, LIMIT = "#1f6fb2", "#d9530b", "#a11d1d"
-STYLE: Any = {
-    "font.size": 9,
-    "axes.titlesize": 10,
-    "axes.titlelocation": "left",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.formatter.useoffset": False,
-    "axes.xmargin": 0,
-    "text.parse_math": False,  # Coils' names are users' text.
-}
 # Title, and the factor from SI, of each error.
 ERROR_UNITS = {
     "boundary": ("Boundary error (mm)", 1e3),
@@ -91,11 +80,11 @@ def _traces(evaluation: Evaluation) -> Figure:
 def _coils(evaluation: Evaluation, name: str) -> Figure:
     scenario, goals = evaluation.scenario, evaluation.scenario.goals()
     unit, factor, limits = "kA", 1e-3, np.asarray(goals.coil_limits[0])
+    names = scenario.machine.coil_names
     if name == "voltages":
+        names = scenario.machine.supply_names
         unit, factor, limits = "V", 1.0, np.outer([-1, 1], scenario.voltage_limits)
-    figure, all_axes = _panels(
-        [f"{coil} ({unit})" for coil in scenario.machine.coil_names], "Time (ms)"
-    )
+    figure, all_axes = _panels([f"{coil} ({unit})" for coil in names], "Time (ms)")
     for coil, axes in enumerate(all_axes):
         draw_episodes(axes, scenario.times[1:], factor * evaluation.traces[name][..., coil])
         planned = factor * getattr(goals, name)[:, coil]

@@ -26,7 +26,7 @@ _DIMENSIONS = {
     "centre": ("rz",),
     "x_points": ("side", "rz"),
     "coil_currents": ("coil",),
-    "voltages": ("coil",),
+    "voltages": ("supply",),
 }
 
 
@@ -64,6 +64,7 @@ def run_episodes(
     }
     times = scenario.times[1:]
     labels = {"coil": scenario.machine.coil_names, "rz": ["R", "Z"], "side": ["lower", "upper"]}
+    labels["supply"] = scenario.machine.supply_names
     return xr.Dataset(variables, {"time": times, "frame": times[frames], **labels})
 
 

@@ -108,9 +108,9 @@ def score(
 
 
 def _check_fits(run: Run, scenario: Scenario) -> None:
-    """The measurements include the coil currents, so they cover the outputs too."""
-    if measurement_names(scenario.machine) != run.record.measurements:
-        problem = f"has other sensors or coils than the run in {run.folder}. Train for this one."
+    signals = measurement_names(scenario.machine), scenario.machine.supply_names
+    if signals != (run.record.measurements, run.record.supplies):
+        problem = f"has other sensors, coils or supplies than {run.folder}. Train for this one."
         raise InputError(scenario.source, "machine", problem)
     if scenario.settings.time_step != (trained := run.scenario().settings.time_step):
         raise InputError(

@@ -53,6 +53,7 @@ def report(
         sample=sample,
         scenario=evaluation.scenario,
         scores=scores,
+        at_best=evaluation.scenario.at_best,
         error_units=ERROR_UNITS,
         charts=charts(evaluation, read_metrics(opened.metrics)),
         animation=_animation(evaluation, scores["by_episode"]),
@@ -78,11 +79,7 @@ def _animation(evaluation: Evaluation, episodes: list[dict[str, Any]]) -> dict[s
         "wall": _millimetres(machine.wall_polygon),
         "coils": [_millimetres(w.corners()) for coil in machine.coils for w in coil.windings],
         "shells": [_millimetres(part.shell) for part in machine.passives if part.shell],
-        "solids": [
-            _millimetres(part.rectangle.corners() if part.rectangle else part.outline)
-            for part in machine.passives
-            if not part.shell
-        ],
+        "solids": [_millimetres(part.solid()) for part in machine.passives if not part.shell],
         "requested": [_millimetres(points) for points in target.boundary[steps]],
         "requestedX": [_millimetres(points) for points in asked],
         "episodes": [

@@ -1,105 +1,112 @@
 """What `solve` returns."""
 
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
-from magpilot.core import polygons
-from magpilot.core.polygons import Points, Polygon
-from magpilot.machine.description import Machine
-from magpilot.machine.operators import Operators
-from magpilot.plasma import surfaces
-from magpilot.plasma.equilibrium import Equilibrium
-from magpilot.plasma.profile import Profile
+from magpilot.cases.problem import Problem
+from magpilot.cases.slices import Slice
+from magpilot.core.errors import ConvergenceError
+from magpilot.core.files import replacing, user_path
+from magpilot.plasma.linearisation import LinearModel, linearise
+
+if TYPE_CHECKING:  # They take a second to import, which most solves need not wait for.
+    import xarray as xr
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
-class Slice:
-    """A converged equilibrium, in SI units."""
-
-    axis: Float[np.ndarray, " 2"]
-    x_points: Points  # inside the wall, the active one first
-    boundary: Polygon
-    limited: bool
-    plasma_current: float
-    coil_currents: dict[str, float]
-    q95: float
-    li3: float
-    poloidal_beta: float
-    axis_flux: float
-    boundary_flux: float
-    flux: Float[np.ndarray, "z r"] = field(repr=False)
-
-    def to_json(self) -> dict[str, Any]:
-        values = {key.name: getattr(self, key.name) for key in fields(self) if key.name != "flux"}
-        return {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in values.items()}
+class Fit:
+    misfit: float  # the root mean square over the sensors in use, in units of their noise
+    loop_offset: float  # Wb, by which all the flux loops read above the model
+    dead_sensors: list[str]
+    rejected_sensors: list[str]
 
 
 @dataclass(frozen=True)
 class Solution:
     """One slice for a static mode, or one for each time of an evolution."""
 
+    problem: Problem = field(repr=False)
     slices: list[Slice]
-    r: Float[np.ndarray, " r"]  # m, the grid of each slice's flux
-    z: Float[np.ndarray, " z"]
-    growth_rate: float  # 1/s, of the first slice
     time: Float[np.ndarray, " time"] | None = None  # s
-    boundary_error: float | None = None  # m, root mean square from an inverse solve's target
+    voltages: Float[np.ndarray, "time supply"] | None = None  # V, found for each time onward
+    boundary_error: float | None = None  # m, the root mean square from the request
+    plasma_current_error: float | None = None  # A, likewise
+    fit: Fit | None = None
+
+    @property
+    def r(self) -> Float[np.ndarray, " r"]:
+        """In m: with `z`, the grid of each slice's flux."""
+        return np.asarray(self.problem.operators.r)
+
+    @property
+    def z(self) -> Float[np.ndarray, " z"]:
+        return np.asarray(self.problem.operators.z)
+
+    @cached_property
+    def linear_model(self) -> LinearModel | None:
+        """About the first slice. If there is none, the slices are still an answer."""
+        try:
+            return self.linearise(0)
+        except ConvergenceError as error:
+            self.problem.progress.warn(f"{self.problem.source}: there is no growth rate. {error}")
+            return None
+
+    @property
+    def growth_rate(self) -> float:
+        """In 1/s, of the first slice."""
+        return self.linear_model.growth_rate if self.linear_model else np.nan
+
+    def linearise(self, index: int = 0) -> LinearModel:
+        """The state-space model about one of the slices."""
+        problem = self.problem
+        with problem.grade.precision():
+            state = self.slices[index].state(problem.operators)
+            return linearise(problem.machine, problem.operators, state, problem.gap_points)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The values of each slice, with any voltages that were found."""
+        rows, names = [piece.values() for piece in self.slices], self.problem.machine.supply_names
+        for row, volts in zip(rows, [] if self.voltages is None else self.voltages, strict=False):
+            row["voltages"] = dict(zip(names, volts.tolist(), strict=True))
+        return rows
+
+    def summary(self) -> dict[str, Any]:
+        """The values that are not of one slice."""
+        errors = {key: getattr(self, key) for key in ("boundary_error", "plasma_current_error")}
+        errors = {key: error for key, error in errors.items() if error is not None}
+        return errors | (asdict(self.fit) if self.fit else {}) | {"growth_rate": self.growth_rate}
 
     def to_json(self) -> dict[str, Any]:
-        rows = [piece.to_json() for piece in self.slices]
+        """Whatever is infinite becomes null."""
+        rows = [{key: _plain(value) for key, value in row.items()} for row in self.rows()]
         result = rows[0]
         if self.time is not None:
             result = {"time": self.time.tolist()} | {key: [r[key] for r in rows] for key in result}
-        if self.boundary_error is not None:
-            result["boundary_error"] = self.boundary_error
-        return result | {"growth_rate": self.growth_rate if np.isfinite(self.growth_rate) else None}
+        return result | {key: _plain(value) for key, value in self.summary().items()}
+
+    def to_dataset(self) -> "xr.Dataset":
+        from magpilot.cases.dataset import dataset
+
+        return dataset(self)
+
+    def save(self, path: str | Path) -> None:
+        """As netCDF. It replaces any file there."""
+        with replacing(user_path(path)) as partial:
+            self.to_dataset().to_netcdf(partial, engine="scipy")
+
+    def plot(self) -> "Figure":
+        from magpilot.cases.plot import plot
+
+        return plot(self)
 
 
-@eqx.filter_jit
-def _figures(
-    operators: Operators, state: Equilibrium, profile: Profile, r_b_toroidal: Array
-) -> tuple[Array, ...]:
-    return (
-        surfaces.boundary(operators, state),
-        surfaces.safety_factor(operators, state, r_b_toroidal),
-        surfaces.internal_inductance(state, profile),
-        surfaces.poloidal_beta(operators, state, profile),
-        state.topology.limited,
-        state.topology.boundary_flux,
-    )
-
-
-def describe(
-    machine: Machine,
-    operators: Operators,
-    state: Equilibrium,
-    profile: Profile,
-    r_b_toroidal: float,
-) -> Slice:
-    figures = _figures(operators, state, profile, jnp.asarray(r_b_toroidal))
-    boundary, q95, li3, beta, limited, boundary_flux = map(np.asarray, figures)
-    points, found, flux = map(np.asarray, jax.tree.leaves(state.topology))
-    by_flux = 1 + np.argsort(-flux[1:3])
-    x_points = points[by_flux[found[by_flux]]]
-    sign = np.sign(float(state.plasma_current))
-    currents = np.asarray(state.currents.sources)[operators.coils].tolist()
-    return Slice(
-        axis=points[0],
-        x_points=x_points[polygons.contains(machine.wall_polygon, x_points)],
-        boundary=boundary,
-        limited=bool(limited),
-        plasma_current=float(state.plasma_current),
-        coil_currents=dict(zip(machine.coil_names, currents, strict=True)),
-        q95=float(q95),
-        li3=float(li3),
-        poloidal_beta=float(beta),
-        axis_flux=float(sign * flux[0]),
-        boundary_flux=float(sign * boundary_flux),
-        flux=np.asarray(state.flux),
-    )
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | float):
+        return np.where(np.isfinite(value), value, np.array(None)).tolist()
+    return value

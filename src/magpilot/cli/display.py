@@ -67,6 +67,10 @@ class TerminalProgress(Progress):
         row.add_row(self._stage, ProgressBar(1, share, width=12), line)
         self._status.update(row)
 
+    def at_best(self, errors: dict[str, float]) -> None:
+        named = {f"{name}_rmse": error for name, error in errors.items()}
+        self._console.print(f"At best, by inverse evolution: {', '.join(_errors(named))}")
+
     def warn(self, message: str) -> None:
         self._console.print(f"Warning: {message}", style="yellow")
 
@@ -98,6 +102,10 @@ def describe_scores(scores: dict[str, Any]) -> str:
     )
 
 
+def _points(points: Any) -> str:
+    return ", ".join(f"({r:.4f}, {z:.4f}) m" for r, z in points) or "none"
+
+
 def describe_solution(solution: Any) -> str:
     last, rate = solution.slices[-1], solution.growth_rate
     rows = {"Time": f"{solution.time[-1]:g} s"} if solution.time is not None else {}
@@ -105,15 +113,27 @@ def describe_solution(solution: Any) -> str:
         "Plasma": f"{last.plasma_current / 1e3:.1f} kA",
         "Boundary": "limited" if last.limited else "diverted",
         "Axis": "({:.4f}, {:.4f}) m".format(*last.axis),
-        "X-points": ", ".join(f"({r:.4f}, {z:.4f}) m" for r, z in last.x_points) or "none",
+        "X-points": _points(last.x_points),
+        "Minor radius": f"{last.minor_radius:.4f} m",
+        "Elongation": f"{last.elongation:.3f}",
+        "Triangularity": f"{last.upper_triangularity:.2f} up, {last.lower_triangularity:.2f} down",
+        "Gaps": ", ".join(f"{name} {1e3 * gap:.1f} mm" for name, gap in last.gaps.items()),
+        "Strike points": _points(last.strike_points),
         "q95": f"{last.q95:.3f}",
         "li3": f"{last.li3:.3f}",
         "Poloidal beta": f"{last.poloidal_beta:.3f}",
-        "Growth rate": f"{rate:.3g} /s" if math.isfinite(rate) else "too fast for any wall to slow",
+        "Growth rate": f"{rate:.3g} /s" if rate != math.inf else "too fast for any wall to slow",
     }
     if solution.time is not None:
         rows["Growth rate"] += ", at the start"
     if solution.boundary_error is not None:
         rows["Boundary error"] = f"{1e3 * solution.boundary_error:.2f} mm"
+    if solution.plasma_current_error is not None:
+        rows["Current error"] = f"{solution.plasma_current_error / 1e3:.2f} kA"
+    if last.electron_temperature is not None:
+        rows["Te on axis"] = f"{last.electron_temperature[0]:.0f} eV"
+    if fit := solution.fit:
+        rows["Misfit"] = f"{fit.misfit:.2f} times the noise"
+        rows["Not used"] = ", ".join(fit.dead_sensors + fit.rejected_sensors) or "none"
     rows |= {f"Coil {name}": f"{current:.0f} A" for name, current in last.coil_currents.items()}
     return "\n".join(f"{name:<15} {value}" for name, value in rows.items())

@@ -114,11 +114,23 @@ def report(run: RunFolder, episodes: Episodes = 20, seed: EpisodeSeed = 0) -> No
 
 @app.command()
 def solve(
-    case: Annotated[Path, typer.Argument(metavar="CASE.toml")], as_json: AsJson = False
+    case: Annotated[Path, typer.Argument(metavar="CASE.toml")],
+    as_json: AsJson = False,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.nc", help="Save it as netCDF.")] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Or .pdf or .svg.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace those files.")] = False,
 ) -> None:
-    """Solve a direct, inverse or evolution case."""
+    """Solve an equilibrium or an evolution, direct or inverse, or reconstruct one."""
+    out, plot = (
+        _output(out, "--out", [".nc"], overwrite),
+        _output(plot, "--plot", [".png", ".pdf", ".svg"], overwrite),
+    )
     with TerminalProgress() as progress:
         solution = magpilot.solve(case, progress=progress)
+        if out:
+            solution.save(out)
+        if plot:
+            solution.plot().savefig(plot, dpi=130)
     print(
         json.dumps(solution.to_json(), allow_nan=False) if as_json else describe_solution(solution)
     )
@@ -128,7 +140,7 @@ def solve(
 def list_all() -> None:
     """List the built-in tasks, the agents and the machines."""
     from magpilot.agents.catalogue import AGENTS
-    from magpilot.machine.description import built_in_machines, load_machine
+    from magpilot.formats.machines import built_in_machines, load_machine
 
     sections = {
         "Tasks": magpilot.list_tasks(),
@@ -149,6 +161,21 @@ def new(
     with TerminalProgress() as progress:
         magpilot.new(task, out, overrides=_parse(overrides), progress=progress)
     print(f"Wrote {out}. To use it: magpilot train {shlex.quote(str(out))}")
+
+
+def _output(path: Path | None, option: str, suffixes: list[str], overwrite: bool) -> Path | None:
+    """Checked before the work, so that none is lost."""
+    if path is None:
+        return None
+    path = path.expanduser()
+    if path.suffix.lower() not in suffixes:
+        raise magpilot.InputError(path, option, f"end its name in {' or '.join(suffixes)}.")
+    if path.is_dir() or (path.exists() and not overwrite):
+        raise magpilot.InputError(
+            path, option, "already exists. Choose another, or add --overwrite."
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
 
 
 def _parse(overrides: list[str] | None) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from magpilot.control.signals import Measurements, Reference, Voltages
 
 
 class Memory(eqx.Module):
-    pending: Float[Array, "delay coil"]  # the latest feedback, newest first, over the limits
+    pending: Float[Array, "delay supply"]  # the latest feedback, newest first, over the limits
     current_integral: Float[Array, ""]  # of the current's scaled error
 
 
@@ -20,7 +20,7 @@ class NeuralController(Controller):
     common_mode: Measurements  # a unit vector along the flux loops' mean
     current_weights: Measurements  # give the plasma current's error, scaled
     integral_gain: Float[Array, ""]  # for each step
-    empty_pending: Float[Array, "delay coil"]
+    empty_pending: Float[Array, "delay supply"]
 
     def initial_memory(self) -> Memory:
         return Memory(self.empty_pending, jnp.zeros_like(self.integral_gain))

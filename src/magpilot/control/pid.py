@@ -22,7 +22,7 @@ class PidController(Controller):
 
     times: Float[Array, " knot"]  # s, for which the next two are made
     estimators: Float[Array, "knot loop measurement"]
-    decouplers: Float[Array, "knot coil loop"]  # V that change one error alone, by 1 in a step
+    decouplers: Float[Array, "knot supply loop"]  # V that change one error alone, by 1 in a step
 
     def initial_memory(self) -> PidMemory:
         return PidMemory(*jnp.zeros((2, self.estimators.shape[1]), self.estimators.dtype))

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from magpilot.machine.description import Machine
 
 Measurements = Float[Array, " measurement"]
-Voltages = Float[Array, " coil"]
+Voltages = Float[Array, " supply"]
 
 
 class Reference(eqx.Module):

@@ -56,6 +56,23 @@ def distance_outside(polygon: Polygon, points: Points) -> Float[np.ndarray, " po
     return np.where(contains(polygon, points), -1, 1) * distance(polygon, points)
 
 
+def widest_circle(polygon: Polygon) -> tuple[np.ndarray, float]:
+    """Roughly, the centre and the radius of the widest one inside."""
+    r, z = np.linspace(polygon.min(axis=0), polygon.max(axis=0), 31).T
+    points = np.stack(np.meshgrid(r, z), axis=-1).reshape(-1, 2)
+    depths = -distance_outside(polygon, points)
+    return points[depths > 0.9 * depths.max()].mean(axis=0), float(depths.max())
+
+
+def reach(polygon: Any, start: Any, rays: Any, xp: ModuleType = np) -> Any:
+    """How many of its own lengths each ray goes before it meets an edge. It may be infinite."""
+    corners, sides = polygon - start, edges(polygon, xp)
+    skew = cross(rays[:, None], sides)
+    skew = xp.where(skew == 0, 1e-30, skew)
+    lengths, along_side = cross(corners, sides) / skew, cross(corners, rays[:, None]) / skew
+    return xp.where((lengths > 0) & (xp.abs(along_side - 0.5) < 0.501), lengths, xp.inf).min(axis=1)
+
+
 def crosses_itself(polygon: Polygon) -> bool:
     sides = edges(polygon)
     for start, side in zip(polygon, sides, strict=True):

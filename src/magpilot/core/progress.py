@@ -12,5 +12,8 @@ class Progress:
     def advance(self, share: float, metrics: dict[str, float]) -> None:
         """This share of the present stage is done."""
 
+    def at_best(self, errors: dict[str, float]) -> None:
+        """How closely the task can be followed, by inverse evolution."""
+
     def warn(self, message: str) -> None:
         warnings.warn(message, stacklevel=3)

@@ -1,17 +1,18 @@
 """The base of all settings, and the way from a TOML file to them."""
 
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
+import numpy as np
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from magpilot.core.errors import InputError, unknown
 
 MAX_FILE_BYTES = 20_000_000
-MAX_NESTING = 12
+MAX_NESTING = 20
 MAX_STEPS = 20_000
 
 Table = dict[str, Any]
@@ -62,6 +63,7 @@ Range = Annotated[
     tuple[_End, _End],
     BeforeValidator(lambda ends: ends if isinstance(ends, list | tuple) else (ends, ends)),
     AfterValidator(_ordered),
+    PlainSerializer(lambda ends: ends[0] if ends[0] == ends[1] else list(ends)),
 ]
 
 
@@ -96,7 +98,7 @@ class FileSettings(Settings):
         return table
 
 
-SettingsT = TypeVar("SettingsT", bound=Settings)
+SettingsT = TypeVar("SettingsT", bound=pydantic.BaseModel)
 
 
 def validate(
@@ -122,26 +124,32 @@ def validate(
         raise InputError(source, field, problem) from None
 
 
-def read_toml(path: Path) -> Table:
-    """Read a TOML file, with its keys in lower case."""
+def read_table(path: Path, language: str, parse: Callable[[str], Any]) -> Any:
+    """Read a text file, with its keys in lower case."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(path, "", f"is over {MAX_FILE_BYTES:,} bytes. Use fewer points.")
         # Text pasted from a page has no-break spaces, which look like any other.
         text = path.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
-        return lower_keys(tomllib.loads(text), path)
+        return lower_keys(parse(text), path)
     except OSError as error:
         raise InputError(path, "", f"cannot be read: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise InputError(path, "", "is not UTF-8 text. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(path, "", f"is not valid TOML: {error}. Correct it there.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(path, "", f"is not valid {language}: {error}. Correct it there.") from None
+
+
+def read_toml(path: Path) -> Table:
+    return read_table(path, "TOML", tomllib.loads)
 
 
 def lower_keys(value: Any, source: object, depth: int = 0) -> Any:
     """Make letter case in keys irrelevant."""
     if depth > MAX_NESTING:
         raise InputError(source, "", f"is nested over {MAX_NESTING} levels deep. Flatten it.")
+    if isinstance(value, np.ndarray):
+        return value.tolist()
     if isinstance(value, list):
         return [lower_keys(item, source, depth + 1) for item in value]
     if not isinstance(value, Mapping):

@@ -40,5 +40,9 @@ def stack(trees: list[Tree]) -> Tree:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
+def between(first: Tree, last: Tree, share: float) -> Tree:
+    return jax.tree.map(lambda a, b: a + share * (b - a), first, last)
+
+
 def choose(condition: Any, if_true: Tree, if_false: Tree) -> Tree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)

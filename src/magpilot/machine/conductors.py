@@ -9,7 +9,7 @@ from scipy import sparse
 from magpilot.core import polygons
 from magpilot.core.errors import InputError
 from magpilot.core.polygons import Points
-from magpilot.machine.description import Machine, Passive, Rectangle
+from magpilot.machine.description import Machine, Passive
 from magpilot.machine.green import mutual_inductance
 
 MAX_FILAMENTS = 40_000
@@ -61,8 +61,7 @@ def discretise(machine: Machine) -> Conductors:
     resistance = [coil.resistance for coil in machine.coils]
     for circuit, coil in enumerate(machine.coils):
         for winding in coil.windings:
-            spacing = _spacing(machine, winding.corners())
-            groups.append((circuit, winding.turns, _fill_rectangle(winding, spacing)))
+            groups.append((circuit, winding.turns, _fill(machine, winding.corners())))
     for passive in machine.passives:
         for element in _elements(machine, passive):
             groups.append((len(resistance), 1.0, element))
@@ -94,17 +93,17 @@ def _spacing(machine: Machine, outline: Points) -> float:
     return float(np.clip(gap / 10, machine.size / 80, machine.size / 30))
 
 
-def _fill_rectangle(
-    rectangle: Rectangle, spacing: float, blocks: np.ndarray | int = 1
-) -> _Filaments:
+def _fill(machine: Machine, outline: Points, blocks: np.ndarray | int = 1) -> _Filaments:
     """Nearly square filaments, the same number in each of `blocks` along R and Z."""
-    size = np.array(rectangle.size)
+    corner, size, spacing = outline.min(axis=0), np.ptp(outline, axis=0), _spacing(machine, outline)
     spacing = min(spacing, max(size.min(), spacing / 3))
     counts = blocks * np.ceil(size / blocks / spacing - 1e-6).astype(int)
-    fractions = (np.indices(counts).reshape(2, -1).T + 0.5) / counts - 0.5
+    fractions = (np.indices(counts).reshape(2, -1).T + 0.5) / counts
     ones = np.ones(len(fractions))
     cell = size / counts
-    return _Filaments(rectangle.centre + fractions * size, cell.prod() * ones, cell.sum() * ones)
+    lattice = _Filaments(corner + fractions * size, cell.prod() * ones, cell.sum() * ones)
+    is_rectangle = abs(polygons.area(outline)) > (1 - 1e-6) * size.prod()
+    return lattice if is_rectangle else _clip(lattice, outline)
 
 
 def _elements(machine: Machine, passive: Passive) -> list[_Filaments]:
@@ -123,13 +122,10 @@ def _elements(machine: Machine, passive: Passive) -> list[_Filaments]:
         )
         labels = np.arange(len(ones)) // each
     else:
-        outline = passive.rectangle.corners() if passive.rectangle else np.array(passive.outline)
+        outline = passive.solid()
         corner, size = outline.min(axis=0), np.ptp(outline, axis=0)
         blocks = np.ceil(size / element_size - 1e-6).astype(int)
-        box = Rectangle(centre=tuple(corner + size / 2), size=tuple(size))
-        filaments = _fill_rectangle(box, _spacing(machine, outline), blocks)
-        if passive.outline is not None:
-            filaments = _clip(filaments, outline)
+        filaments = _fill(machine, outline, blocks)
         block = ((filaments.positions - corner) / size * blocks).astype(int)
         labels = block[:, 0] * blocks[1] + block[:, 1]
     return [filaments.select(labels == label) for label in np.unique(labels)]

@@ -1,15 +1,13 @@
 """The machine file: geometry, materials and limits, validated. See docs/machine-file.md."""
 
-from importlib import resources
-from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from collections import Counter
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from magpilot.core import polygons
 from magpilot.core.errors import InputError, unknown
-from magpilot.core.files import user_path
 from magpilot.core.polygons import Points, Polygon
 from magpilot.core.settings import (
     FileSettings,
@@ -19,69 +17,22 @@ from magpilot.core.settings import (
     Point,
     Positive,
     Settings,
-    read_toml,
-    validate,
+)
+from magpilot.machine.geometry import (
+    MAX_POINTS,
+    Arc,
+    Outline,
+    Polyline,
+    Rectangle,
+    corners,
+    in_metres,
 )
 
 MAX_COILS = 100
-MAX_PARTS = 1_000
-MAX_POINTS = 5_000
+MAX_PARTS = 2_000
 MAX_SENSORS = 2_000
-MAX_EXTENT = 30.0  # m. Past it, the file is most likely in centimetres or millimetres.
 
-_BUILT_IN = Path(str(resources.files("magpilot.machine")))
-
-
-class Arc(Settings):
-    centre: tuple[Number, Number]  # m
-    radius: Annotated[Positive, Field(le=MAX_EXTENT)]  # m
-    degrees: tuple[Number, Number]  # start and end, anticlockwise from +R
-
-    def angles(self, count: int) -> np.ndarray:
-        """Equally spaced, in radians. A full circle does not repeat its start."""
-        is_circle = abs(self.degrees[1] - self.degrees[0]) == 360
-        return np.radians(np.linspace(*self.degrees, count, endpoint=not is_circle))
-
-    def points(self, angles: np.ndarray) -> Points:
-        return np.array(self.centre) + self.radius * np.c_[np.cos(angles), np.sin(angles)]
-
-
-def _expand_arcs(path: Any) -> Any:
-    if not isinstance(path, list):
-        return path
-    points = []
-    for item in path:
-        if isinstance(item, dict):
-            arc = Arc.model_validate(item)
-            step = np.sqrt(8 * 1e-4 / arc.radius)  # Chords stray 0.1 mm from the arc.
-            start, end = np.radians(arc.degrees)
-            count = min(int(abs(end - start) / step) + 2, MAX_POINTS)
-            points += arc.points(np.linspace(start, end, count)).tolist()
-        else:
-            points.append(item)
-    return points
-
-
-def _in_metres(points: list[Point]) -> list[Point]:
-    if np.abs(points).max() > MAX_EXTENT:
-        raise ValueError(f"reaches past {MAX_EXTENT:g} m. Give lengths in metres.")
-    return points
-
-
-def _simple_polygon(points: list[Point]) -> list[Point]:
-    polygon = polygons.without_repeats(np.array(points))
-    if len(polygon) < 3 or polygons.crosses_itself(polygon) or abs(polygons.area(polygon)) < 1e-9:
-        raise ValueError("crosses itself or encloses nothing. List its points in order round it.")
-    return [(r, z) for r, z in polygon.tolist()]
-
-
-Polyline = Annotated[
-    list[Point],
-    Field(min_length=2, max_length=MAX_POINTS),
-    BeforeValidator(_expand_arcs),
-    AfterValidator(_in_metres),
-]
-Outline = Annotated[Polyline, AfterValidator(_simple_polygon)]
+Delay = Annotated[NonNegative, Field(le=0.1)]  # s, from a request to the terminals
 
 
 class Part(Settings):
@@ -100,39 +51,45 @@ class Part(Settings):
         return self
 
 
-class Rectangle(Settings):
-    centre: tuple[Positive, Number]  # m
-    size: tuple[Positive, Positive]  # m, full width and height
+class Winding(Settings):
+    centre: tuple[Positive, Number] | None = None  # m
+    size: tuple[Positive, Positive] | None = None  # m, full width and height
+    outline: Outline | None = None
+    turns: NonZero  # Negative if wound in the opposite sense.
 
     @model_validator(mode="after")
-    def _check_extent(self) -> Self:
-        if self.size[0] / 2 > self.centre[0]:
+    def _check_shape(self) -> Self:
+        if not (self.centre is None) == (self.size is None) != (self.outline is None):
+            raise ValueError("give either centre and size, or outline.")
+        if self.corners()[:, 0].min() < 0:
             raise ValueError("reaches past R = 0. Check centre and size, both in metres.")
-        _in_metres([self.centre, self.size])
+        in_metres(self.corners().tolist())
         return self
 
     def corners(self) -> Polygon:
-        signs = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
-        return np.array(self.centre) + signs * np.array(self.size) / 2
+        return np.array(self.outline) if self.outline else corners(self.centre, self.size)
 
 
-class Winding(Rectangle):
-    turns: NonZero  # Negative if wound in the opposite sense.
+class Supply(Part):
+    name: str
+    coils: Annotated[dict[str, NonZero], Field(min_length=1)]  # the volts that each sees, per volt
+    voltage_limit: Positive | None = None  # V
+    delay: Delay = 0.0
 
 
 class Coil(Part):
-    """Windings in series, on a supply of their own."""
+    """Windings in series. It has a supply of its own if it has a limit for one, or no other."""
 
     name: str
     windings: Annotated[list[Winding], Field(min_length=1, max_length=MAX_PARTS)]
     resistance: NonNegative  # ohm
-    current_limits: tuple[Number, Number]  # A per turn
-    voltage_limit: Positive  # V
-    delay: Annotated[NonNegative, Field(le=0.1)] = 0.0  # s, from request to terminals
+    current_limits: tuple[Number, Number] | None = None  # A per turn
+    voltage_limit: Positive | None = None  # V
+    delay: Delay = 0.0
 
     @model_validator(mode="after")
     def _check_limits(self) -> Self:
-        if self.current_limits[0] >= self.current_limits[1]:
+        if self.current_limits and self.current_limits[0] >= self.current_limits[1]:
             raise ValueError("current_limits: write [lowest, highest].")
         return self
 
@@ -155,12 +112,16 @@ class Passive(Part):
             raise ValueError("give a thickness for a shell, and for nothing else.")
         return self
 
+    def solid(self) -> Polygon:
+        """The outline of one that is not a shell."""
+        return self.rectangle.corners() if self.rectangle else np.array(self.outline)
+
 
 class Iron(Part):
     outlines: Annotated[list[Outline], Field(min_length=1, max_length=50)]
     # B in T against H in A/m. Past its end, B grows as in vacuum.
     bh_curve: Annotated[list[tuple[Positive, Positive]], Field(min_length=2, max_length=MAX_POINTS)]
-    plasma_current: Positive  # A, the greatest that the reduced model is fitted for
+    plasma_current: Positive | None = None  # A, the greatest that the reduced model is fitted for
 
     @model_validator(mode="after")
     def _check_curve(self) -> Self:
@@ -204,6 +165,8 @@ class ProbeRow(SensorRow):
         return np.c_[np.repeat(self.positions(), len(self.directions), axis=0), angles.ravel()]
 
     def names(self) -> list[str]:
+        if len(self.directions) == 1:
+            return super().names()
         return [f"{name}@{angle:g}" for name in super().names() for angle in self.directions]
 
 
@@ -216,6 +179,7 @@ class Machine(FileSettings):
     credit: str = ""
     wall: Wall
     coils: Annotated[list[Coil], Field(min_length=1, max_length=MAX_COILS)]
+    supplies: Annotated[list[Supply], Field(max_length=MAX_COILS)] = Field(default_factory=list)
     passives: Annotated[list[Passive], Field(max_length=MAX_PARTS)] = Field(default_factory=list)
     iron: Iron | None = None
     probes: list[ProbeRow] = Field(default_factory=list)
@@ -225,12 +189,26 @@ class Machine(FileSettings):
     def _check_whole(self) -> Self:
         if sum(row.count for row in [*self.probes, *self.flux_loops]) > MAX_SENSORS:
             raise ValueError(f"has over {MAX_SENSORS} sensor positions. Keep those in use.")
-        names = [name.lower() for name in self.coil_names]
-        for name in names:
-            if names.count(name) > 1:
-                raise ValueError(f"coils: two are named '{name}', letter case apart. Rename one.")
+        kinds = {
+            "coils": self.coil_names,
+            "supplies": self.supply_names,
+            "sensors": self.sensor_names,
+        }
+        for kind, names in kinds.items():
+            for name, count in Counter(map(str.lower, names)).items():
+                if count > 1:
+                    raise ValueError(
+                        f"{kind}: two are named '{name}', in any letter case. Rename one."
+                    )
+        for name in {name.lower() for supply in self.supplies for name in supply.coils}:
+            if name not in map(str.lower, self.coil_names):
+                raise ValueError("supplies: " + unknown("coil", name, self.coil_names))
         for coil in self.coils:
-            centres = np.array([winding.centre for winding in coil.windings])
+            if coil.delay and not self._has_own_supply(coil):
+                raise ValueError(f"coils: '{coil.name}' has no supply of its own. Move its delay.")
+            if self.iron and not coil.current_limits:
+                raise ValueError(f"coils: the iron's model needs current_limits for '{coil.name}'.")
+            centres = np.array([winding.corners().mean(axis=0) for winding in coil.windings])
             if polygons.contains(self.wall_polygon, centres).any():
                 raise ValueError(
                     f"coils: '{coil.name}' is inside the wall. Draw the wall in front of it."
@@ -254,20 +232,49 @@ class Machine(FileSettings):
 
     @property
     def current_limits(self) -> np.ndarray:
-        """Lowest and highest, for each coil."""
-        return np.array([coil.current_limits for coil in self.coils]).T
+        """Lowest and highest, for each coil. Like the voltages', infinite if not given."""
+        return np.array([coil.current_limits or (-np.inf, np.inf) for coil in self.coils]).T
+
+    @property
+    def all_supplies(self) -> list[Supply]:
+        """The coils' own, then those that are listed."""
+        own = [
+            Supply(name=c.name, coils={c.name: 1}, voltage_limit=c.voltage_limit, delay=c.delay)
+            for c in self.coils
+            if self._has_own_supply(c)
+        ]
+        return own + self.supplies
+
+    def _has_own_supply(self, coil: Coil) -> bool:
+        driven = (name.lower() for supply in self.supplies for name in supply.coils)
+        return bool(coil.voltage_limit) or coil.name.lower() not in driven
+
+    @property
+    def turns(self) -> np.ndarray:
+        """Of each coil, in either sense."""
+        return np.array([sum(abs(part.turns) for part in coil.windings) for coil in self.coils])
+
+    @property
+    def supply_names(self) -> list[str]:
+        return [supply.name for supply in self.all_supplies]
+
+    @property
+    def wiring(self) -> np.ndarray:
+        """The volts at each coil, per volt of each supply."""
+        return np.transpose([self.by_name("coil", s.coils, "", "")[0] for s in self.all_supplies])
 
     @property
     def voltage_limits(self) -> np.ndarray:
-        return np.array([coil.voltage_limit for coil in self.coils])
+        return np.array([supply.voltage_limit or np.inf for supply in self.all_supplies])
 
     @property
     def delays(self) -> np.ndarray:
-        return np.array([coil.delay for coil in self.coils])
+        return np.array([supply.delay for supply in self.all_supplies])
 
     def operating_limits(self, margin: float) -> np.ndarray:
         """Each current limit, moved inward by what `margin` takes off its size."""
-        return self.current_limits + (1 - margin) * np.abs(self.current_limits) * [[1], [-1]]
+        limits = self.current_limits
+        return limits * (1 + (1 - margin) * np.sign(limits) * [[1], [-1]])
 
     @property
     def probe_table(self) -> np.ndarray:
@@ -283,16 +290,16 @@ class Machine(FileSettings):
         """The probes, then the flux loops."""
         return [name for row in [*self.probes, *self.flux_loops] for name in row.names()]
 
-    def by_coil(
-        self, values: dict[str, float], source: object, field: str
+    def by_name(
+        self, kind: str, values: dict[str, float], source: object, field: str
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Values named by coil as an array, zero where not given, and which were given."""
-        names = [name.lower() for name in self.coil_names]
+        """Values by coil, supply or sensor as an array, zero if not given, and which were given."""
+        names = getattr(self, f"{kind}_names")
+        places = {name.lower(): index for index, name in enumerate(names)}
         array, given = np.zeros(len(names)), np.zeros(len(names), bool)
         for name, value in values.items():
-            if name.lower() not in names:
-                raise InputError(source, field, unknown("coil", name, self.coil_names))
-            index = names.index(name.lower())
+            if (index := places.get(name.lower())) is None:
+                raise InputError(source, field, unknown(kind, name, names))
             array[index], given[index] = value, True
         return array, given
 
@@ -311,33 +318,16 @@ class Machine(FileSettings):
 
     def assumptions(self) -> list[str]:
         """Each value that the file marks as assumed."""
-        parts = [self.wall, *self.coils, *self.passives, self.iron, *self.probes, *self.flux_loops]
+        parts: list[Part | None] = [
+            self.wall,
+            *self.coils,
+            *self.supplies,
+            *self.passives,
+            self.iron,
+        ]
+        parts += [*self.probes, *self.flux_loops]
         return [
             f"{getattr(part, 'name', type(part).__name__.lower())}: {', '.join(part.assumed)}"
             for part in parts
             if part is not None and part.assumed
         ]
-
-
-def built_in_machines() -> list[str]:
-    return sorted(path.stem for path in _BUILT_IN.glob("*.toml"))
-
-
-def machine_path(name: str, named_in: Path | None = None) -> Path:
-    """A built-in machine's file, or a path relative to the file that names it."""
-    if name.lower() in built_in_machines():
-        return _BUILT_IN / f"{name.lower()}.toml"
-    path = (named_in.parent if named_in else Path()) / user_path(name)
-    if not path.is_file():
-        raise InputError(
-            named_in,
-            "machine",
-            f"there is no file {path}. Give the path of a machine file, or one of: "
-            f"{', '.join(built_in_machines())}.",
-        )
-    return path
-
-
-def load_machine(name: str | Path, named_in: Path | None = None) -> Machine:
-    path = machine_path(str(name), named_in)
-    return validate(Machine, read_toml(path), path)

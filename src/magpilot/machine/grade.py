@@ -11,10 +11,12 @@ class Grade:
     name: str
     refinement: int  # of the grid, in each direction
     double_precision: bool
-    passive_modes: int | None  # None keeps every element
+    passive_tolerance: float  # of the eddy currents that the modes span; 0 keeps every element
     iron_modes: int
     iron_images: int
     iron_clusters: int
+    current_terms: int  # of the profile, with diffusion
+    heat_terms: int  # of the temperature
     passes: int | None  # in a time step; None iterates to the tolerance
     tolerance: float  # of the force balance, where it is iterated
     failure_residual: float  # past which a time step has failed
@@ -28,10 +30,12 @@ TRAINING = Grade(
     name="training",
     refinement=1,
     double_precision=False,
-    passive_modes=32,
+    passive_tolerance=1e-3,
     iron_modes=20,
     iron_images=6,
     iron_clusters=96,
+    current_terms=3,
+    heat_terms=3,
     passes=2,
     tolerance=2e-4,
     failure_residual=0.01,
@@ -40,10 +44,12 @@ REFERENCE = Grade(
     name="reference",
     refinement=2,
     double_precision=True,
-    passive_modes=None,
+    passive_tolerance=0,
     iron_modes=96,
     iron_images=24,
     iron_clusters=400,
+    current_terms=7,
+    heat_terms=6,
     passes=None,
     tolerance=1e-6,
     failure_residual=1e-6,

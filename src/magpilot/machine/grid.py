@@ -9,14 +9,18 @@ from magpilot.core.files import Arrays
 from magpilot.core.polygons import Points
 from magpilot.machine.green import lattice_core, mutual_inductance
 
-_NODES = 1216  # at training grade
+# At training grade:
+_LEAST_NODES, _MOST_NODES = 1216, 6000
+_CELLS_IN_RADIUS = 14  # of the widest circle inside the wall
 
 
 def grid_lines(wall: Points, refinement: int) -> tuple[np.ndarray, np.ndarray]:
     """R and Z of nearly square cells that cover the wall, with half a coarse cell to spare."""
     low, size = wall.min(axis=0), np.ptp(wall, axis=0)
-    columns = max(8 * round(np.sqrt(_NODES * size[0] / size[1]) / 8), 16)  # fills SIMD lanes
-    counts = np.array([columns, max(round(_NODES / columns), 16)])
+    cell = polygons.widest_circle(wall)[1] / _CELLS_IN_RADIUS
+    nodes = np.clip(size.prod() / cell**2, _LEAST_NODES, _MOST_NODES)
+    columns = max(8 * round(np.sqrt(nodes * size[0] / size[1]) / 8), 16)  # fills SIMD lanes
+    counts = np.array([columns, max(round(nodes / columns), 16)])
     margin = np.minimum(size / (counts - 2) / 2, [low[0] / 2, np.inf])
     r, z = map(np.linspace, low - margin, low + size + margin, refinement * counts)
     return r, z

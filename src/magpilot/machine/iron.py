@@ -170,7 +170,8 @@ def _sample_operating_range(
     centres = polygons.centroid(machine.wall_polygon)
     centres = centres + machine.size * random.uniform(-0.1, 0.1, (_SAMPLES, 1, 2))
     blobs = np.exp(-(((plasma_points - centres) / (machine.size / 4)) ** 2).sum(axis=-1))
-    blobs *= sizes * iron.plasma_current / blobs.sum(axis=1, keepdims=True)
+    greatest = iron.plasma_current or np.maximum(-low, high) @ machine.turns / 10
+    blobs *= sizes * greatest / blobs.sum(axis=1, keepdims=True)
     loads = coils @ currents.T + plasma @ blobs.T
 
     # The knee is a sliver of the range of currents, so the samples are steered on to it.

@@ -6,8 +6,10 @@ coil currents, passive modes, iron modes and iron images.
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -26,6 +28,10 @@ from magpilot.machine.green import FluxAt, mutual_inductance, probe_readings
 from magpilot.machine.iron import IronModel, cluster_elements, mesh_for, reduce_iron
 
 _CODE = ("machine/*.py", "core/polygons.py")
+_MAGNETIC: Any = {
+    **dict.fromkeys(("wall", "passives", "iron"), True),
+    "coils": {"__all__": {"windings", "current_limits"}},
+}
 
 
 class Operators(eqx.Module):
@@ -47,6 +53,7 @@ class Operators(eqx.Module):
     source_flux: Float[Array, "source z*r"]  # also the flux that 1 A in a cell links
     inductance: Float[Array, "source source"]
     resistance: Float[Array, " source"]
+    wiring: Float[Array, "source supply"]  # V per V
     passive_patterns: Float[Array, "element passive"]  # A, for a unit of each mode
     passive_projection: Float[Array, "passive element"]  # its left inverse
     source_sensors: Float[Array, "source sensor"]  # probes in T, then flux loops in Wb
@@ -77,16 +84,22 @@ class Operators(eqx.Module):
 
 
 def build_operators(machine: Machine, grade: Grade) -> Operators:
-    """Call this, and all that uses its result, inside `grade.precision()`."""
+    """Use the result inside `grade.precision()`."""
     cache_compiled_code()
-    magnetic = machine.model_dump_json()
-    arrays = cached("operators", f"{magnetic}{grade}", _CODE, lambda: _assemble(machine, grade))
+    return _loaded(machine.model_dump_json(), grade)
+
+
+@functools.lru_cache(maxsize=4)
+def _loaded(described: str, grade: Grade) -> Operators:
+    machine = Machine.model_validate_json(described)
+    arrays = cached("operators", f"{described}{grade}", _CODE, lambda: _assemble(machine, grade))
     counts = (
         len(machine.coils),
         arrays["passive_patterns"].shape[1],
         arrays["cluster_forms"].shape[1],
     )
-    on_device = {name: jnp.asarray(array) for name, array in arrays.items()}
+    with grade.precision():
+        on_device = jax.device_put(arrays)
     return Operators(grade=grade, counts=counts, probe_count=len(machine.probe_table), **on_device)
 
 
@@ -103,7 +116,7 @@ def _assemble(machine: Machine, grade: Grade) -> Arrays:
     passive = slice(coils, circuits)
     drives = np.c_[inductance[passive, :coils], flux[:, passive].T @ _plasma_moves(machine, nodes)]
     patterns = _passive_patterns(
-        inductance[passive, passive], resistance[passive], drives, grade.passive_modes
+        inductance[passive, passive], resistance[passive], drives, grade.passive_tolerance
     )
     basis = linalg.block_diag(np.eye(coils), patterns, np.eye(len(inductance) - circuits))
 
@@ -121,6 +134,7 @@ def _assemble(machine: Machine, grade: Grade) -> Arrays:
         "source_flux": basis.T @ flux.T,
         "inductance": basis.T @ inductance @ basis,
         "resistance": resistance @ basis**2,
+        "wiring": np.pad(machine.wiring, ((0, basis.shape[1] - coils), (0, 0))),
         "passive_patterns": patterns,
         "passive_projection": (patterns * resistance[passive, None] / mode_resistance).T,
         "source_sensors": basis.T @ sensors(flux_at),
@@ -146,7 +160,9 @@ def _with_iron(
     reduce: Callable[[], IronModel] = functools.partial(
         reduce_iron, machine, machine.iron, conductors, mesh
     )
-    model = IronModel(**cached("iron", machine.model_dump_json(), _CODE, lambda: vars(reduce())))
+    model = IronModel(
+        **cached("iron", machine.model_dump_json(include=_MAGNETIC), _CODE, lambda: vars(reduce()))
+    )
     modes, images = model.mode_flux[:, : grade.iron_modes], model.image_flux[:, : grade.iron_images]
     correction = np.c_[model.circuit_flux, modes, images]
     circuits = len(conductors.resistance)
@@ -182,7 +198,7 @@ def _passive_patterns(
     inductance: Float[np.ndarray, "element element"],
     resistance: Float[np.ndarray, " element"],
     drives: Float[np.ndarray, "element drive"],
-    count: int | None,
+    tolerance: float,
 ) -> Float[np.ndarray, "element mode"]:
     """Current patterns that decay independently.
 
@@ -192,14 +208,14 @@ def _passive_patterns(
     if not len(resistance):
         return np.zeros((0, 0))
     times, modes = linalg.eigh(inductance, np.diag(resistance))
-    if count is not None and count < len(times):
+    if tolerance:
         # In coordinates whose squares add up to the magnetic energy.
         excited = (modes.T @ drives) / np.sqrt(times)[:, None]
         excited /= np.linalg.norm(excited, axis=0)
         waits = np.geomspace(times[-1] / 100, times[-1], 5)
         responses = np.hstack([excited * (times / (times + wait))[:, None] for wait in waits])
-        span = np.linalg.svd(responses, full_matrices=False)[0][:, :count]
-        span = modes @ (span / np.sqrt(times)[:, None])
+        span, sizes, _ = np.linalg.svd(responses, full_matrices=False)
+        span = modes @ (span[:, sizes > tolerance * sizes[0]] / np.sqrt(times)[:, None])
         reduced = linalg.eigh(span.T @ inductance @ span, (span.T * resistance) @ span)[1]
         modes = span @ reduced
     return (modes / np.linalg.norm(modes, axis=0))[:, ::-1]

@@ -91,6 +91,13 @@ class Response(eqx.Module):
         linear = contract("st,t->s", self.circuits.gain, imposed)
         return linear + self._following(contract("ij,j->i", self.iron_slope, on_iron))
 
+    def holding(
+        self, operators: Operators, circuit_currents: Float[Array, " circuit"], linkage: Sources
+    ) -> Sources:
+        """These currents, and all that follows from them and from the plasma's linkage."""
+        held = jnp.pad(circuit_currents, (0, len(linkage) - len(circuit_currents)))
+        return held + self.to(linkage + contract("st,t->s", operators.inductance, held))
+
     def _following(self, iron_change: Float[Array, " iron"]) -> Sources:
         amplified = contract("ij,j->i", self.iron_feedback, iron_change)
         return contract("si,i->s", self.circuits.iron_followers, amplified)
@@ -107,11 +114,6 @@ def _inverse(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
 def _inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     inverse = _inverse(*primals)
     return inverse, -contract("ij,jk,kl->il", inverse, *tangents, inverse)
-
-
-def resistive_loss(operators: Operators, circuits: Circuits, before: Currents) -> Sources:
-    """What the resistances take in a step, as imposed flux."""
-    return circuits.step * operators.resistance * before.sources
 
 
 def iron_error(operators: Operators, used: IronFlux, found: IronFlux) -> Float[Array, ""]:

@@ -4,6 +4,8 @@ A mode guesses how the current is distributed and works out the sources that go 
 `assess` then measures the force balance, and `improve` makes the next guess.
 """
 
+from collections.abc import Iterator
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -19,8 +21,10 @@ from magpilot.plasma.flux_map import (
     differences,
     plasma_linkage,
     source_flux,
+    stored,
 )
-from magpilot.plasma.profile import Profile, balanced_distribution
+from magpilot.plasma.levels import Levels
+from magpilot.plasma.profile import Profile
 from magpilot.plasma.topology import Landmarks, Topology, refine, search
 
 _OVER_RELAXATION = 1.25
@@ -35,10 +39,16 @@ class Equilibrium(eqx.Module):
     flux: Field  # Wb
     flux_map: FluxMap  # upright
     topology: Topology
+    profile: Profile
+    height: Field  # 1 - psi_n, and zero outside the plasma
     residual: Float[Array, ""]  # the share of the current that is out of balance; 2 if all is
 
     def converged(self, operators: Operators) -> Bool[Array, ""]:
         return self.residual <= operators.grade.tolerance
+
+    def levels(self, operators: Operators) -> Levels:
+        upright, width = jnp.sign(self.plasma_current) * self.flux, self.profile.form.width
+        return Levels.of_cells(operators, upright, self.flux_map, self.topology, width)
 
     def coil_currents(self, operators: Operators) -> Float[Array, " coil"]:
         return self.currents.sources[operators.coils]
@@ -61,19 +71,49 @@ def assess(
     landmarks: Landmarks | None = None,
 ) -> tuple[Equilibrium, Field]:
     """The state that these currents make, and the change that force balance asks of them."""
-    flux = plasma_current * flux_per_ampere + source_flux(operators, currents.sources)
+    flux = stored(plasma_current * flux_per_ampere + source_flux(operators, currents.sources))
     upright = jnp.sign(plasma_current) * flux
     flux_map = FluxMap.through(operators, upright)
     if landmarks is None:
         landmarks = search(operators, flux_map, centroid(operators, distribution))
     topology = refine(flux_map, landmarks)
-    imbalance = balanced_distribution(operators, profile, upright, flux_map, topology)
-    imbalance -= distribution
+    levels = Levels.of_cells(operators, upright, flux_map, topology, profile.form.width)
+    profile, balanced = profile.balanced(operators, plasma_current, levels)
+    imbalance = balanced - distribution
     residual = jax.lax.stop_gradient(jnp.abs(imbalance).sum() + other_error)
     is_sound = topology.landmarks.found[0] & (residual < 2)  # False for NaN
     residual = jnp.where(is_sound, residual, 2)
-    state = Equilibrium(plasma_current, distribution, currents, flux, flux_map, topology, residual)
+    state = Equilibrium(
+        plasma_current=plasma_current,
+        distribution=distribution,
+        currents=currents,
+        flux=flux,
+        flux_map=flux_map,
+        topology=topology,
+        profile=profile,
+        height=levels.height,
+        residual=residual,
+    )
     return state, imbalance
+
+
+def rigid_shifts(
+    operators: Operators, state: Equilibrium
+) -> Iterator[tuple[Field, Float[Array, ""], Float[Array, ""]]]:
+    """For R and then Z: the change of the distribution as it shifts by one cell, and two sums.
+
+    An external flux whose sum over that change is the first holds the plasma so shifted, if the
+    sources stay as they are. The second is the sum for the whole flux map shifted with it.
+    """
+    external, sign = source_flux(operators, state.currents.sources), jnp.sign(state.plasma_current)
+    shifts = differences(jnp.pad(state.distribution, 1))
+    external_slopes = differences(jnp.pad(external, 1, mode="edge"))
+    slopes = differences(state.flux_map.coefficients)
+    # The plasma's own field moves with it, but for the growth of its inductance with R.
+    hoop = ((state.flux - external) * operators.spacing[0] / operators.r, 0)
+    for axis, shift in enumerate(shifts):
+        whole = sign * jnp.maximum((shift * slopes[axis]).sum(), 1e-12)
+        yield shift, (shift * (external_slopes[axis] + hoop[axis])).sum(), whole
 
 
 def rigid_stiffness(
@@ -84,23 +124,16 @@ def rigid_stiffness(
     It is small, which makes these the slow modes, and negative if the shift is unstable.
     """
     state, response = jax.lax.stop_gradient((state, response))
-    external = source_flux(operators, state.currents.sources)
-    shifts = differences(jnp.pad(state.distribution, 1))
-    external_slopes = differences(jnp.pad(external, 1, mode="edge"))
-    slopes = differences(state.flux_map.coefficients)
-    # The plasma's own field moves with it, but for the growth of its inductance with R.
-    hoop = ((state.flux - external) * operators.spacing[0] / operators.r, 0)
     stiffness = []
-    for axis, shift in enumerate(shifts):
+    for shift, restoring, whole in rigid_shifts(operators, state):
         linkage = plasma_linkage(operators, shift)
-        restoring = (shift * (external_slopes[axis] + hoop[axis])).sum()
-        restoring -= state.plasma_current * (linkage * response.to(linkage)).sum()
-        stiffness.append(restoring / jnp.maximum((shift * slopes[axis]).sum(), 1e-12))
-    return jnp.sign(state.plasma_current) * jnp.stack(stiffness)
+        induced = state.plasma_current * (linkage * response.to(linkage)).sum()
+        stiffness.append((restoring - induced) / whole)
+    return jnp.stack(stiffness)
 
 
 def improve(
-    state: Equilibrium, imbalance: Field, stiffness: Float[Array, " 2"] | None = None
+    operators: Operators, state: Equilibrium, imbalance: Field, stiffness: Float[Array, " 2"] | None
 ) -> Field:
     """The next distribution: a Picard step, and given their stiffness a Newton step in shifts."""
     if stiffness is None:
@@ -108,7 +141,7 @@ def improve(
     improved = state.distribution + _OVER_RELAXATION * imbalance
     shifts = differences(jnp.pad(state.distribution, 1))
     slopes = differences(state.flux_map.coefficients)
-    most = state.flux.size**0.5 / 70  # cells: half of one at training grade
+    most = operators.grade.refinement / 2  # cells
     for axis, (shift, slope) in enumerate(zip(shifts, slopes, strict=True)):
         cells = (imbalance * slope).sum() / jnp.maximum((shift * slope).sum(), 1e-12)
         improved += (

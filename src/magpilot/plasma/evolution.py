@@ -1,12 +1,15 @@
-"""The time step: coil voltages in, the next equilibrium out.
+"""The time step: supply voltages in, the next equilibrium out.
 
-Backward Euler for every circuit and for the plasma's lumped Ohm's law, with force balance at
-the end of the step. A model of the current's diffusion would replace `_TimeStep.using`.
+Backward Euler for every circuit and for the plasma's Ohm's law, with force balance at the end of
+the step. The temperature is stepped after that, and acts on the next step.
 """
 
+from dataclasses import replace
+
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from magpilot.machine.operators import Operators
 from magpilot.plasma.circuits import (
@@ -16,106 +19,154 @@ from magpilot.plasma.circuits import (
     Response,
     Sources,
     iron_error,
-    resistive_loss,
 )
 from magpilot.plasma.equilibrium import Equilibrium, assess, improve, rigid_stiffness
 from magpilot.plasma.fixed_point import converge
-from magpilot.plasma.flux_map import Field, plasma_flux, plasma_linkage
+from magpilot.plasma.flux_map import Field, contract
+from magpilot.plasma.ohms_law import Amplitudes, Coupling, OhmsLaw
 from magpilot.plasma.profile import Profile
+from magpilot.plasma.state import Debts, PlasmaState, Spread
 from magpilot.plasma.topology import Landmarks
+from magpilot.plasma.transport import heated
 
-_MAX_PASSES = 60
+Voltages = Float[Array, " supply"]
 
-
-class PlasmaState(eqx.Module):
-    equilibrium: Equilibrium
-    profile: Profile
-    resistivity: Float[Array, ""]  # ohm m
-    improved: Field  # the equilibrium's distribution, one pass further on
-    trend: Field  # its change over the last step
-
-    @classmethod
-    def at_rest(
-        cls, equilibrium: Equilibrium, profile: Profile, resistivity: Float[Array, ""]
-    ) -> "PlasmaState":
-        distribution = equilibrium.distribution
-        return cls(equilibrium, profile, resistivity, distribution, jnp.zeros_like(distribution))
-
-    def failed(self, operators: Operators) -> Bool[Array, ""]:
-        return self.equilibrium.residual > operators.grade.failure_residual
+_MAX_PASSES = 100
 
 
-def plasma_resistance(
-    operators: Operators, distribution: Field, resistivity: Float[Array, ""]
-) -> Float[Array, ""]:
-    """That which dissipates as much as the cells do, in ohm."""
-    per_cell = 2 * jnp.pi * operators.r / (operators.spacing[0] * operators.spacing[1])
-    return resistivity * (distribution**2 * per_cell).sum()
+class StepGuess(eqx.Module):
+    spread: Spread
+    height: Field
+    iron_flux: IronFlux
 
 
-class _TimeStep(eqx.Module):
+class TimeStep(eqx.Module):
+    """The parts of a pass. Whoever runs it chooses the voltages."""
+
     operators: Operators
     response: Response
+    law: OhmsLaw
+    profile: Profile
     before: PlasmaState
-    imposed: Sources  # by the supplies and the resistances
+
+    @classmethod
+    def after(cls, operators: Operators, circuits: Circuits, before: PlasmaState) -> "TimeStep":
+        state, transport = before.equilibrium, before.physics.transport
+        response = Response.about(
+            operators, circuits, state.currents, state.currents.iron_flux(operators)
+        )
+        profile = state.profile
+        if transport and before.electrons:
+            profile = before.electrons.pressing(transport, state)
+        return cls(operators, response, OhmsLaw.after(operators, response, before), profile, before)
+
+    def prediction(self) -> StepGuess:
+        before, state = self.before, self.before.equilibrium
+        spread = jax.tree.map(jnp.add, before.improved, before.trend)
+        return StepGuess(spread, state.height, state.currents.iron_flux(self.operators))
+
+    def stiffness(self) -> Float[Array, " 2"]:
+        stiffness = rigid_stiffness(self.operators, self.before.equilibrium, self.response)
+        return jnp.clip(stiffness, 0.05, 0.8)
+
+    def coupling(self, guess: StepGuess, follows: bool = True) -> Coupling:
+        """Unless it `follows` the guess, the iron and Ohm's law are as linear as before the step.
+
+        That is cheaper, and the next step makes up the difference.
+        """
+        response, height, before = self.response, None, self.before.equilibrium.currents
+        if follows:
+            response, height = (
+                response.through(self.operators, before, guess.iron_flux),
+                guess.height,
+            )
+        return self.law.coupling(self.operators, response, guess.spread.distribution, height)
+
+    def driven(self, coupling: Coupling, voltages: Voltages) -> tuple[Amplitudes, Sources]:
+        return coupling.driven(self._imposed(self.before.equilibrium.currents, voltages))
+
+    def debts(self, voltages: Voltages, after: Equilibrium) -> Debts:
+        operators = self.operators
+        change = jax.tree.map(jnp.subtract, after.currents, self.before.equilibrium.currents)
+        linked = contract("st,t->s", operators.inductance, change.sources) + change.plasma_linkage
+        circuits = (linked + self._imposed(after.currents, voltages)).at[operators.iron].set(0)
+        return Debts(jax.lax.stop_gradient(circuits), self.law.unpaid(operators, after))
+
+    def _imposed(self, currents: Currents, voltages: Voltages) -> Sources:
+        """The flux that the resistances take in the step, less what the supplies give."""
+        operators = self.operators
+        drops = operators.resistance * currents.sources - (operators.wiring * voltages).sum(axis=1)
+        return self.before.debts.circuits + self.response.circuits.step * drops
+
+    def balance(
+        self,
+        guess: StepGuess,
+        coupling: Coupling,
+        voltages: Voltages,
+        stiffness: Float[Array, " 2"] | None,
+        landmarks: Landmarks | None = None,
+    ) -> tuple[StepGuess, Equilibrium]:
+        """Solve the circuits and Ohm's law exactly for this guess, then improve it."""
+        operators, (amplitudes, sources) = self.operators, self.driven(coupling, voltages)
+        current, loop = coupling.total(amplitudes), coupling.joined(amplitudes)
+        corrections = guess.spread.corrections + amplitudes[1:] / current
+        currents = Currents(sources, current * loop.linkage)
+        iron_flux, is_iterated = currents.iron_flux(operators), operators.grade.passes is None
+        state, imbalance = assess(
+            operators,
+            self.profile.corrected(corrections),
+            current,
+            loop.pattern,
+            loop.own_flux,
+            currents,
+            iron_error(operators, guess.iron_flux, iron_flux) if is_iterated else 0,
+            landmarks,
+        )
+        spread = Spread(improve(operators, state, imbalance, stiffness), corrections)
+        return StepGuess(spread, state.height, iron_flux), state
+
+    def result(self, improved: Spread, state: Equilibrium) -> PlasmaState:
+        before, operators = self.before, self.operators
+        electrons, transport = before.electrons, before.physics.transport
+        if transport and electrons:
+            electrons = heated(
+                operators,
+                transport,
+                electrons,
+                before.equilibrium,
+                state,
+                before.resistivity(operators),
+                before.non_inductive,
+                self.response.circuits.step,
+            )
+        trend = jax.tree.map(jnp.subtract, improved, before.improved)
+        return replace(
+            before, equilibrium=state, electrons=electrons, improved=improved, trend=trend
+        )
+
+
+class _DrivenPass(eqx.Module):
+    step: TimeStep
+    voltages: Voltages
     stiffness: Float[Array, " 2"]
 
-    def __call__(self, guess: tuple[Field, IronFlux]) -> tuple[tuple[Field, IronFlux], Equilibrium]:
-        """A pass that also moves the point about which the iron is linear."""
-        operators, (distribution, iron_flux) = self.operators, guess
-        before = self.before.equilibrium.currents
-        response = self.response.through(operators, before, iron_flux)
-        distribution, state = self.using(response, distribution)
-        found = state.currents.iron_flux(operators)
-        residual = state.residual + iron_error(operators, iron_flux, found)
-        return (distribution, found), eqx.tree_at(lambda s: s.residual, state, residual)
-
-    def using(
-        self, response: Response, distribution: Field, landmarks: Landmarks | None = None
-    ) -> tuple[Field, Equilibrium]:
-        """Solve the circuits and Ohm's law exactly for this distribution, then improve it."""
-        operators, before = self.operators, self.before.equilibrium
-        own_flux = plasma_flux(operators, distribution)
-        linkage = plasma_linkage(operators, distribution)
-        # Working in changes keeps float32's rounding from acting as a voltage.
-        moved = before.plasma_current * linkage - before.currents.plasma_linkage
-        sources = response.unforced + response.to(self.imposed + moved)
-        per_ampere = response.to(linkage)
-
-        impedance = (distribution * own_flux).sum()
-        impedance += response.circuits.step * plasma_resistance(
-            operators, distribution, self.before.resistivity
-        )
-        surplus = before.plasma_current * impedance + (linkage * sources).sum()
-        surplus -= (distribution * before.flux).sum()
-        change = -surplus / (impedance + (linkage * per_ampere).sum())
-
-        current = before.plasma_current + change
-        currents = Currents(sources + change * per_ampere, current * linkage)
-        state, imbalance = assess(
-            operators, self.before.profile, current, distribution, own_flux, currents, 0, landmarks
-        )
-        return improve(state, imbalance, self.stiffness), state
+    def __call__(self, guess: StepGuess) -> tuple[StepGuess, Equilibrium]:
+        return self.step.balance(guess, self.step.coupling(guess), self.voltages, self.stiffness)
 
 
 def advance(
-    operators: Operators, circuits: Circuits, before: PlasmaState, voltages: Float[Array, " coil"]
+    operators: Operators, circuits: Circuits, before: PlasmaState, voltages: Voltages
 ) -> PlasmaState:
-    """One step, with these voltages at the coils' terminals. Check `failed` on the result."""
-    grade, currents = operators.grade, before.equilibrium.currents
-    imposed = resistive_loss(operators, circuits, currents)
-    imposed -= circuits.step * jnp.pad(voltages, (0, len(imposed) - len(voltages)))
-    iron_flux = currents.iron_flux(operators)
-    response = Response.about(operators, circuits, currents, iron_flux)
-    stiffness = jnp.clip(rigid_stiffness(operators, before.equilibrium, response), 0.05, 0.8)
-    step = _TimeStep(operators, response, before, imposed, stiffness)
-
-    improved = before.improved + before.trend
+    """One step, with these voltages from the supplies. Check `failed` on the result."""
+    grade, step = operators.grade, TimeStep.after(operators, circuits, before)
+    guess, stiffness = step.prediction(), step.stiffness()
     if grade.passes is None:
-        (improved, _), state = converge(step, (improved, iron_flux), grade.tolerance, _MAX_PASSES)
-    else:
-        improved, state = step.using(response, improved)
-        for _ in range(grade.passes - 1):
-            improved, state = step.using(response, improved, state.topology.landmarks)
-    trend = improved - before.improved
-    return PlasmaState(state, before.profile, before.resistivity, improved, trend)
+        one_pass = _DrivenPass(step, voltages, stiffness)
+        guess, state = converge(one_pass, guess, grade.tolerance, _MAX_PASSES)
+        return step.result(guess.spread, state)
+    landmarks = None
+    for _ in range(grade.passes):
+        coupling = step.coupling(guess, follows=False)
+        guess, state = step.balance(guess, coupling, voltages, stiffness, landmarks)
+        landmarks = state.topology.landmarks
+    return replace(step.result(guess.spread, state), debts=step.debts(voltages, state))

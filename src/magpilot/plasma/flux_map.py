@@ -15,11 +15,22 @@ def contract(subscripts: str, *operands: Array) -> Array:
     return jnp.einsum(subscripts, *operands, precision="highest")
 
 
+def stored(values: Array) -> Array:
+    """The same values, computed once.
+
+    On a CPU, XLA repeats a cheap result and all that it came from in each of its users, even
+    across an `optimization_barrier`. It never repeats a division.
+    """
+    return values / jax.lax.stop_gradient(1 + 0 * values)
+
+
 def plasma_flux(operators: Operators, cell_currents: Field) -> Field:
     """In free space. The iron's share comes with the sources."""
-    spectrum = contract("kz,zr->kr", operators.z_modes, cell_currents)
-    spectrum = contract("krs,ks->kr", operators.mode_inductance, spectrum)
-    return contract("kz,kr->zr", operators.z_modes, spectrum)
+    # In these orders a batch stays ahead of R, so that no product has to transpose its rows.
+    spectrum = jnp.matmul(operators.z_modes, cell_currents, precision="highest")
+    by_mode = ((1,), (1,)), ((0,), (0,))
+    spectrum = jax.lax.dot_general(spectrum, operators.mode_inductance, by_mode, "highest")
+    return jnp.matmul(operators.z_modes.T, spectrum, precision="highest")
 
 
 def source_flux(operators: Operators, sources: Float[Array, " source"]) -> Field:
@@ -29,7 +40,8 @@ def source_flux(operators: Operators, sources: Float[Array, " source"]) -> Field
 
 def plasma_linkage(operators: Operators, cell_currents: Field) -> Float[Array, " source"]:
     """The plasma's flux through each source."""
-    return contract("sn,n->s", operators.source_flux, cell_currents.ravel())
+    # In this order a batch of fields needs no transposing, which would take ten times as long.
+    return jnp.matmul(cell_currents.ravel(), operators.source_flux.T, precision="highest")
 
 
 def centroid(operators: Operators, weights: Field) -> Float[Array, " 2"]:
@@ -52,7 +64,7 @@ class FluxMap(eqx.Module):
     @classmethod
     def through(cls, operators: Operators, flux: Field) -> "FluxMap":
         along_r = contract("zr,sr->zs", flux, operators.r_prefilter)
-        coefficients = contract("yz,zs->ys", operators.z_prefilter, along_r)
+        coefficients = stored(contract("yz,zs->ys", operators.z_prefilter, along_r))
         return cls(coefficients, jnp.stack([operators.r[0], operators.z[0]]), operators.spacing)
 
     def __call__(self, points: Float[Array, "point 2"]) -> Float[Array, " point"]:

@@ -1,9 +1,10 @@
-"""Small linear least-squares problems with bounds."""
+"""Small linear problems, with bounds and without."""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 Vector = Float[Array, " n"]
@@ -48,3 +49,16 @@ def _active_set(
     start = jnp.clip(jnp.zeros_like(gradient), lower, upper)
     carry = (0, True, start, (start > lower) & (start < upper))
     return jax.lax.while_loop(lambda c: c[1] & (c[0] < 10 * len(start)), change_one, carry)[2:]
+
+
+def solve_small(matrix: Float[Array, "n n"], right: Vector) -> Vector:
+    """By elimination without pivoting, for a nearly positive definite matrix of a few rows.
+
+    It fuses with its neighbours, where a call to LAPACK would take longer than the sums.
+    """
+    rows = jnp.c_[matrix, right]
+    for index in range(len(rows)):
+        pivot = rows[index] / jnp.where(rows[index, index] == 0, 1, rows[index, index])
+        is_pivot = (np.arange(len(rows)) == index)[:, None]
+        rows = jnp.where(is_pivot, pivot, rows - rows[:, index, None] * pivot)
+    return rows[:, -1]

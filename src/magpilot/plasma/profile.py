@@ -1,62 +1,79 @@
 """The current profile, and the cell currents that it gives in a flux map."""
 
+from dataclasses import replace
+from typing import Any
+
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from magpilot.machine.operators import Operators
-from magpilot.plasma.flux_map import Field, FluxMap, differences
-from magpilot.plasma.topology import Topology, past_x_points
+from magpilot.plasma import basis
+from magpilot.plasma.flux_map import Field
+from magpilot.plasma.forms import Form, Terms
+from magpilot.plasma.levels import Levels
+
+
+class Evolved(eqx.Module):
+    """How diffusion and transport have changed a profile from its form.
+
+    The current is a parallel part, which diffuses, plus that of the pressure. The second is
+    p' (R - Rc^2 / R), for the centroid's radius Rc, and so adds little to any surface's total.
+    """
+
+    pivot: Float[Array, ""]  # (Rc / r0)^2
+    corrections: Float[Array, " term-1"]  # of the parallel part: all terms but the first
+    form_pressure: Float[Array, ""]  # A/m^2, for a unit of the form's pressure term
+    pressure: Float[Array, " heat_term"]  # A/m^2, of a polynomial whose slope adds to that
 
 
 class Profile(eqx.Module):
-    """j is proportional to (beta R / r0 + (1 - beta) r0 / R) (1 - psi_n^alpha)^gamma."""
-
-    alpha: Float[Array, ""]
-    beta: Float[Array, ""]
-    gamma: Float[Array, ""]
+    form: Form
     r0: Float[Array, ""]  # m
+    scale: Float[Array, ""]  # A/m^2. Each solve sets it, to give the plasma current.
+    evolved: Evolved | None = None
 
-    def radial_terms(self, r: Float[Array, " r"]) -> tuple[Float[Array, " r"], Float[Array, " r"]]:
-        """Those of p' and of FF'."""
-        return self.beta * r / self.r0, (1 - self.beta) * self.r0 / r
+    @classmethod
+    def of(cls, form: Form, r0: Any) -> "Profile":
+        return cls(form, jnp.asarray(r0), jnp.zeros_like(r0))
+
+    @property
+    def corrections(self) -> Float[Array, " term-1"]:
+        return self.evolved.corrections if self.evolved else jnp.zeros(0, self.r0.dtype)
+
+    def corrected(self, corrections: Float[Array, " term-1"]) -> "Profile":
+        if self.evolved is None:
+            return self
+        return replace(self, evolved=replace(self.evolved, corrections=corrections))
+
+    def terms(self, levels: Levels) -> Terms:
+        """In A/m^2, for a positive current: j = pressure R / r0 + field r0 / R."""
+        scaled, held = self._parts(levels)
+        return self.scale * scaled[0] + held[0], self.scale * scaled[1] + held[1]
+
+    def balanced(
+        self, operators: Operators, plasma_current: Float[Array, ""], levels: Levels
+    ) -> tuple["Profile", Field]:
+        """With its scale set, and each cell's share of the current in force balance."""
+        ratio = operators.r / self.r0
+        scaled, held = (pressure * ratio + field / ratio for pressure, field in self._parts(levels))
+        per_density = share_per_density(operators, plasma_current)
+        factor = (1 - per_density * held.sum()) / jnp.maximum(scaled.sum(), 1e-6)
+        return replace(self, scale=factor / per_density), factor * scaled + per_density * held
+
+    def _parts(self, levels: Levels) -> tuple[Any, Any]:
+        """The terms that `scale` multiplies, and those that it does not."""
+        pressure, field = self.form(levels)
+        if (evolved := self.evolved) is None:
+            return (pressure, field), (0, 0)
+        height = levels.height
+        corrections = basis.current_shape(jnp.pad(evolved.corrections, (1, 0)), height)
+        held = evolved.form_pressure * pressure
+        if len(evolved.pressure):
+            held += basis.edge(height) * basis.polynomial_slope(evolved.pressure, height)
+        return (0, evolved.pivot * pressure + field + corrections), (held, -evolved.pivot * held)
 
 
-def plasma_side(operators: Operators, topology: Topology) -> Field:
-    """The share of each cell that is inside the wall and short of the X-points."""
-    beyond = past_x_points(topology.landmarks, operators.r, operators.z[:, None])
-    return jnp.clip(0.5 - beyond / operators.spacing[1], 0, 1) * operators.open_cells
-
-
-def change_across_cells(flux_map: FluxMap, topology: Topology) -> Field:
-    """Of normalised flux."""
-    along_r, along_z = differences(flux_map.coefficients)
-    return jnp.sqrt(along_r**2 + along_z**2 + 1e-14) / topology.depth
-
-
-def balanced_distribution(
-    operators: Operators, profile: Profile, flux: Field, flux_map: FluxMap, topology: Topology
-) -> Field:
-    """Each cell's share of the current, if the plasma were in force balance in this flux."""
-    # The profile is averaged over each cell. Point values would make the growth rate swing by a
-    # quarter as the boundary crosses the nodes. A profile with a steep edge needs twice the cell.
-    cells = jnp.clip(6 - 5 * profile.gamma, 1, 2)
-    # The average takes in the curvature too, or it would add current at the edge. A spline's
-    # coefficients differ from its values by a sixth of the second difference.
-    mean_flux = flux + cells**2 / 4 * (flux - flux_map.coefficients[1:-1, 1:-1])
-    normalised = jnp.clip(topology.normalise(mean_flux), 1e-6, 4)
-    change = cells * change_across_cells(flux_map, topology) / normalised
-    powered = _power(normalised, profile.alpha)
-    spread = profile.alpha * (profile.alpha - 1) / 24 * jnp.minimum(change, 2) ** 2
-    mean = 1 - powered * (1 + spread)
-    # In float32 the difference below needs a width that is not tiny.
-    width = jnp.sqrt((profile.alpha * powered * change) ** 2 + jnp.finfo(flux.dtype).eps ** 0.5)
-    high, low = (_power(mean + side * width, profile.gamma + 1) for side in (0.5, -0.5))
-    density = (high - low) / width * sum(profile.radial_terms(operators.r))
-    density *= plasma_side(operators, topology)
-    return density / jnp.maximum(density.sum(), 1e-6)
-
-
-def _power(base: Field, exponent: Float[Array, ""]) -> Field:
-    """Zero for a negative base. Several times faster than `**`."""
-    return jnp.where(base > 1e-7, jnp.exp(exponent * jnp.log(jnp.maximum(base, 1e-7))), 0)
+def share_per_density(operators: Operators, plasma_current: Float[Array, ""]) -> Float[Array, ""]:
+    """A cell's share of the current, for 1 A/m^2. Finite even if the plasma is lost."""
+    return operators.spacing.prod() / jnp.maximum(jnp.abs(plasma_current), 1)

@@ -5,20 +5,22 @@ from typing import Annotated, Self
 
 import jax.numpy as jnp
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 from scipy.interpolate import CubicSpline
 
 from magpilot.core import polygons
 from magpilot.core.errors import InputError
 from magpilot.core.polygons import Points, Polygon
-from magpilot.core.settings import Number, Point, Positive, Settings
-from magpilot.machine.description import Machine, Outline
-from magpilot.plasma.inverse import Target
+from magpilot.core.settings import NonNegative, NonZero, Number, Point, Positive, Settings
+from magpilot.machine.description import Machine
+from magpilot.machine.geometry import Outline
+from magpilot.plasma.target import Target
 
 # A shape that is meant to touch the wall may cross it by this much, in m.
 WALL_ALLOWANCE = 0.005
 
 BOUNDARY_POINTS = 32  # at which a request is judged
+MAX_SNAPSHOTS = 1_000
 
 _DENSE = 2048
 
@@ -82,6 +84,30 @@ class Shape(Settings):
             if len(points) and (problem := outside_wall(machine, points)):
                 remedy = "Move or shrink the shape; lengths are in metres."
                 raise InputError(source, f"{field}.{name}", f"{problem}. {remedy}")
+
+
+class Snapshot(Shape):
+    time: NonNegative  # s
+    current: NonZero  # A
+
+
+def _in_order(snapshots: list[Snapshot]) -> list[Snapshot]:
+    for index, (before, after) in enumerate(itertools.pairwise(snapshots), start=1):
+        if after.time <= before.time:
+            raise ValueError(f"snapshots[{index}].time is not later. List them by rising time.")
+        if after.current * before.current < 0:
+            raise ValueError(f"snapshots[{index}].current has the other sign. Give all the same.")
+    return snapshots
+
+
+Snapshots = Annotated[
+    list[Snapshot], Field(min_length=1, max_length=MAX_SNAPSHOTS), AfterValidator(_in_order)
+]
+
+
+def check_inside(snapshots: list[Snapshot], machine: Machine, source: object) -> None:
+    for index, snapshot in enumerate(snapshots):
+        snapshot.check_inside(machine, source, f"snapshots[{index}]")
 
 
 def outside_wall(machine: Machine, points: Points) -> str | None:

@@ -9,7 +9,8 @@ from magpilot.core import polygons
 from magpilot.machine.operators import Operators
 from magpilot.plasma.equilibrium import Equilibrium
 from magpilot.plasma.flux_map import centroid, differences
-from magpilot.plasma.profile import Profile, change_across_cells, plasma_side
+from magpilot.plasma.levels import change_across_cells, plasma_side
+from magpilot.plasma.profile import share_per_density
 
 _RAYS = 128  # for each level of the grid's refinement
 _BISECTIONS = 20
@@ -32,24 +33,15 @@ def boundary(operators: Operators, state: Equilibrium) -> Float[Array, "point 2"
     return (topology.axis + radii[:, None] * rays).at[0].set(topology.limit_point)
 
 
-def strike_points(operators: Operators, state: Equilibrium) -> Float[Array, "2 2"]:
-    """Where the separatrix meets the wall nearest a diverted plasma's X-point, inner one first."""
-    topology, wall = state.topology, operators.wall_points
-    excess = state.flux_map(wall) - topology.boundary_flux
-    following = jnp.roll(excess, -1)
-    crosses = (excess > 0) != (following > 0)
-    share = excess / jnp.where(crosses, excess - following, 1)
-    points = wall + share[:, None] * polygons.edges(wall, jnp)
-    distances = jnp.where(crosses, jnp.linalg.norm(points - topology.limit_point, axis=1), jnp.inf)
-    nearest = points[jnp.argsort(distances)[:2]]
-    return nearest[jnp.argsort(nearest[:, 0])]
-
-
 def safety_factor(
-    operators: Operators, state: Equilibrium, r_b_toroidal: Array | float, level: float = 0.95
+    operators: Operators,
+    state: Equilibrium,
+    r_b_toroidal: Array | float,
+    level: Array | float = 0.95,
+    count: int = 2 * _RAYS,
 ) -> Float[Array, ""]:
-    """Its magnitude near the edge, where the toroidal field is that of the vacuum."""
-    angles = jnp.linspace(0, 2 * jnp.pi, 2 * _RAYS, endpoint=False, dtype=operators.r.dtype)
+    """Its magnitude, given R B on that surface. `count` rays find the surface."""
+    angles = jnp.linspace(0, 2 * jnp.pi, count, endpoint=False, dtype=operators.r.dtype)
     rays = jnp.stack([jnp.cos(angles), jnp.sin(angles)], axis=1)
     radii, falls = _along_rays(operators, state, rays, level)
     major_radii = state.topology.axis[0] + radii * rays[:, 0]
@@ -68,25 +60,26 @@ def quick_q95(
     return jnp.abs(r_b_toroidal) * area_over_r * operators.spacing.prod() / topology.depth
 
 
-def internal_inductance(state: Equilibrium, profile: Profile) -> Float[Array, ""]:
+def internal_inductance(state: Equilibrium) -> Float[Array, ""]:
     """li3, with the profile's r0 as the major radius."""
     upright = jnp.sign(state.plasma_current) * state.flux
     inside = (state.distribution * (upright - state.topology.boundary_flux)).sum()
-    return 2 * inside / (mu_0 * jnp.abs(state.plasma_current) * profile.r0)
+    return 2 * inside / (mu_0 * jnp.abs(state.plasma_current) * state.profile.r0)
 
 
-def poloidal_beta(operators: Operators, state: Equilibrium, profile: Profile) -> Float[Array, ""]:
+def poloidal_beta(operators: Operators, state: Equilibrium) -> Float[Array, ""]:
     """Four times the volume integral of the pressure, over mu0 Ip^2 r0."""
-    pressure, field = profile.radial_terms(operators.r)
+    pressure = state.profile.terms(state.levels(operators))[0] * operators.r / state.profile.r0
+    pressure *= share_per_density(operators, state.plasma_current)
     slope = differences(state.flux_map.coefficients)[1] / operators.spacing[1]
     height = operators.z[:, None] - centroid(operators, state.distribution)[1]
     # By parts in Z, the integral of p is that of -p' (dpsi/dZ) Z.
-    integral = -(state.distribution * pressure / (pressure + field) * slope * height).sum()
-    return 4 * integral / (mu_0 * jnp.abs(state.plasma_current) * profile.r0)
+    integral = -(pressure * slope * height).sum()
+    return 4 * integral / (mu_0 * jnp.abs(state.plasma_current) * state.profile.r0)
 
 
 def _along_rays(
-    operators: Operators, state: Equilibrium, rays: Float[Array, "ray 2"], level: float
+    operators: Operators, state: Equilibrium, rays: Float[Array, "ray 2"], level: Array | float
 ) -> tuple[Float[Array, " ray"], Float[Array, " ray"]]:
     """The distance from the axis to a level of normalised flux, and the flux's fall there."""
     frozen = jax.lax.stop_gradient(state)
@@ -111,13 +104,9 @@ def _along_rays(
 def _reach(operators: Operators, state: Equilibrium, rays: Array) -> Float[Array, " ray"]:
     """How far each ray goes before it meets the wall or passes an X-point."""
     topology = state.topology
-    corners, sides = operators.wall - topology.axis, polygons.edges(operators.wall, jnp)
-    skew = polygons.cross(rays[:, None], sides)
-    to_wall = polygons.cross(corners, sides) / skew
-    along_side = polygons.cross(corners, rays[:, None]) / skew
-    hits = (to_wall > 0) & (jnp.abs(along_side - 0.5) < 0.501)
+    to_wall = polygons.reach(operators.wall, topology.axis, rays, jnp)
     outward = topology.x_points - topology.axis
     to_x_points = (outward**2).sum(axis=1) / (rays[:, None] * outward).sum(axis=2)
     passes = (to_x_points > 0) & topology.has_x_points
     far = jnp.ptp(operators.wall, axis=0).sum()
-    return jnp.c_[jnp.where(hits, to_wall, far), jnp.where(passes, to_x_points, far)].min(axis=1)
+    return jnp.c_[to_wall, jnp.where(passes, to_x_points, far)].clip(max=far).min(axis=1)

@@ -17,6 +17,7 @@ class Landmarks(eqx.Module):
 
     points: Float[Array, "4 2"]
     found: Bool[Array, " 4"]
+    rows: Bool[Array, " z"]  # those of the grid that are not cut off from the axis
 
 
 class Topology(eqx.Module):
@@ -69,17 +70,17 @@ class Topology(eqx.Module):
         return (self.flux[0] - flux) / self.depth
 
 
-def past_x_points(landmarks: Landmarks, r: Array, z: Array) -> Array:
+def past_x_points(points: Array, found: Array, r: Array, z: Array) -> Array:
     """How far a place lies beyond the X-points, seen from the axis, in m.
 
     Where that is positive, flux above the boundary's is private flux and not plasma.
     """
     beyond = []
     for index in (1, 2):
-        point = landmarks.points[index]
-        outward = point - landmarks.points[0]
-        outward = outward * jax.lax.rsqrt((outward**2).sum() + 1e-12) * landmarks.found[index]
-        offset = jnp.where(landmarks.found[index], (outward * point).sum(), 1e3)
+        point = points[index]
+        outward = point - points[0]
+        outward = outward * jax.lax.rsqrt((outward**2).sum() + 1e-12) * found[index]
+        offset = jnp.where(found[index], (outward * point).sum(), 1e3)
         beyond.append(outward[0] * r + outward[1] * z - offset)
     return jnp.maximum(*beyond)
 
@@ -92,10 +93,35 @@ def search(operators: Operators, flux_map: FluxMap, centre: Float[Array, " 2"]) 
         0, operators.grade.refinement, lambda _, points: _newton_step(flux_map, points)[0], nulls
     )
     wall = operators.wall_points
-    hidden = past_x_points(Landmarks(nulls, found), wall[:, 0], wall[:, 1]) > 0
+    heights = jnp.where(operators.open_cells, flux_map.coefficients[1:-1, 1:-1], -jnp.inf).max(
+        axis=1
+    )
+    necks = _necks(heights, operators.z - nulls[0, 1])
     wall_flux = contract("n,nw->w", flux_map.coefficients.ravel(), operators.wall_weights)
-    contact = wall[jnp.where(hidden, -jnp.inf, wall_flux).argmax()]
-    return Landmarks(jnp.vstack([nulls, contact]), jnp.append(found, True))
+    # Two rows nearer the axis, the plasma is surely higher than where it touches.
+    row = (wall[:, 1] - operators.z[0]) / operators.spacing[1] - 2 * jnp.sign(
+        wall[:, 1] - nulls[0, 1]
+    )
+    hidden = wall_flux > necks[jnp.clip(jnp.rint(row).astype(jnp.int32), 0, len(necks) - 1)]
+    hidden |= past_x_points(nulls, found, wall[:, 0], wall[:, 1]) > 0
+    wall_flux = jnp.where(hidden, -jnp.inf, wall_flux)
+    return Landmarks(
+        points=jnp.vstack([nulls, wall[wall_flux.argmax()]]),
+        found=jnp.append(found, True),
+        rows=(heights <= necks) | (necks >= wall_flux.max()),
+    )
+
+
+def _necks(heights: Float[Array, " z"], above_axis: Float[Array, " z"]) -> Float[Array, " z"]:
+    """The least of the rows' greatest fluxes, between the axis and each row.
+
+    No surface above it joins the two. That tells a divertor's flux from the plasma's even where
+    the X-point between them lies behind the wall.
+    """
+    is_between = (above_axis * above_axis[:, None] > 0) & (
+        jnp.abs(above_axis) <= jnp.abs(above_axis[:, None])
+    )
+    return jnp.where(is_between, heights, jnp.inf).min(axis=1)
 
 
 def refine(flux_map: FluxMap, landmarks: Landmarks) -> Topology:
@@ -103,7 +129,9 @@ def refine(flux_map: FluxMap, landmarks: Landmarks) -> Topology:
     start = jax.lax.stop_gradient(landmarks.points)
     moves = landmarks.found & (jnp.arange(4) < 3)
     points, flux, step_in_cells = _newton_step(flux_map, start, moves)
-    return Topology(Landmarks(points, landmarks.found & (step_in_cells < 0.5)), flux)
+    return Topology(
+        Landmarks(points, landmarks.found & (step_in_cells < 0.5), landmarks.rows), flux
+    )
 
 
 def _to_null(

@@ -17,7 +17,7 @@ from magpilot.control.controller import Controller
 from magpilot.core.errors import InputError
 from magpilot.core.files import user_path, write_text
 from magpilot.core.settings import FileSettings, NonNegative, Settings, read_toml, validate
-from magpilot.machine.description import machine_path
+from magpilot.formats.machines import machine_toml
 from magpilot.runs.checkpoints import Checkpoint, latest_checkpoint
 from magpilot.tasks.catalogue import load_scenario
 from magpilot.tasks.tokamak.scenario import Scenario
@@ -53,7 +53,7 @@ class Record(FileSettings):
     budget: Budget
     versions: dict[str, str]
     measurements: list[str]  # the controller's inputs, in order
-    coils: list[str]  # its outputs
+    supplies: list[str]  # its outputs
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Run:
         folder.mkdir(parents=True, exist_ok=True)
         # Of two that start at once, one fails here.
         with (folder / "machine.toml").open("xb") as copy:
-            copy.write(machine_path(scenario.settings.machine).read_bytes())
+            copy.write(machine_toml(scenario.settings.machine))
         settings = scenario.settings.model_copy(update={"machine": "machine.toml"})
         write_text(folder / "task.toml", task_text(settings, scenario.machine.coil_names))
         run = cls(folder, record)

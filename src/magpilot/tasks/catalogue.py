@@ -9,7 +9,7 @@ from magpilot.core.errors import InputError, unknown
 from magpilot.core.files import user_path, write_text
 from magpilot.core.progress import Progress
 from magpilot.core.settings import Table, read_toml, validate
-from magpilot.machine.description import built_in_machines
+from magpilot.formats.machines import built_in_machines
 from magpilot.tasks.overrides import layered, overridden, plain
 from magpilot.tasks.tokamak.scenario import Scenario
 from magpilot.tasks.tokamak.settings import TokamakSettings

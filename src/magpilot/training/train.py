@@ -59,6 +59,8 @@ def train(
             progress.warn(f"There is no run in {folder} yet, so one is started.")
         resolved = {"name": agent} | settings.model_dump(mode="json")
         scenario = given.with_settings(agent=resolved).planned(progress)
+        progress.stage("Finding the best that can be done")
+        progress.at_best(scenario.at_best)
         run = Run.create(folder, record, scenario)
     with run.locked():
         progress.stage("Compiling")
@@ -86,7 +88,7 @@ def _record(
         "budget": budget or Budget(minutes=AGENTS[agent].default_minutes),
         "versions": versions | {"python": platform.python_version()},
         "measurements": measurement_names(scenario.machine),
-        "coils": scenario.machine.coil_names,
+        "supplies": scenario.machine.supply_names,
     }
     return validate(Record, table, "train")
 

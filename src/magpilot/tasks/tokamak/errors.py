@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from magpilot.core import polygons
-from magpilot.plasma.inverse import Target
+from magpilot.plasma.target import Target
 from magpilot.tasks.tokamak.plant import Signals
 
 
@@ -23,8 +23,8 @@ class Goal(eqx.Module):
     has_strike_points: Bool[Array, ""]
     coil_currents: Float[Array, " coil"]  # A
     coil_limits: Float[Array, "2 coil"]  # A, with the margin
-    voltages: Float[Array, " coil"]  # V, planned at the terminals
-    voltage_limits: Float[Array, " coil"]  # V, with the margin
+    voltages: Float[Array, " supply"]  # V, planned at the terminals
+    voltage_limits: Float[Array, " supply"]  # V, with the margin
 
 
 # Some errors, and which of them count at this step.

@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from magpilot.control.signals import Measurements, Voltages
 from magpilot.plasma.flux_map import FluxMap
-from magpilot.plasma.inverse import Target
+from magpilot.plasma.target import Target
 from magpilot.plasma.topology import Topology
 from magpilot.tasks.task import Key
 

@@ -1,5 +1,6 @@
 """A checked task file with its machine and its plan, from which tasks are built."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,12 +15,13 @@ from magpilot.control.signals import Layout, Reference
 from magpilot.core import polygons
 from magpilot.core.errors import InputError
 from magpilot.core.progress import Progress
-from magpilot.machine.description import Machine, load_machine
+from magpilot.formats.machines import load_machine
+from magpilot.machine.description import Machine
 from magpilot.machine.grade import Grade
+from magpilot.plasma.requests import Request, requests_at
 from magpilot.tasks.tokamak import reach
 from magpilot.tasks.tokamak.errors import Goal
 from magpilot.tasks.tokamak.plan import Plan, make_plan, plan_times
-from magpilot.tasks.tokamak.requests import Request, requests_at
 from magpilot.tasks.tokamak.sensors import Sensors
 from magpilot.tasks.tokamak.settings import TokamakSettings
 from magpilot.tasks.tokamak.solved_path import solved_snapshots
@@ -42,10 +44,17 @@ class Scenario:
         """Everything that can be refused without a solve."""
         machine = load_machine(settings.machine, Path(str(source)))
         key = "initial.coil_currents"
-        currents, is_given = machine.by_coil(settings.initial.coil_currents, source, key)
+        currents, is_given = machine.by_name("coil", settings.initial.coil_currents, source, key)
         machine.check_currents(currents, is_given, settings.limits.margin, source, key)
         if not machine.sensor_names:
             raise InputError(source, "machine", "has no sensors. Add probes or flux loops to it.")
+        unlimited = [
+            *(f"current_limits for {c.name}" for c in machine.coils if not c.current_limits),
+            *(f"voltage_limit for {s.name}" for s in machine.all_supplies if not s.voltage_limit),
+        ]
+        if unlimited:
+            problem = f"a task needs all its limits. Add {', '.join(unlimited)}."
+            raise InputError(source, "machine", problem)
         reach.check_inside(settings, machine, source)
         return cls(settings, machine, source)
 
@@ -72,6 +81,20 @@ class Scenario:
     def plan(self) -> Plan:
         requests = requests_at(self.settings.snapshots, plan_times(self.settings))
         return make_plan(self.settings, self.machine, requests, self.source, self.progress)
+
+    @cached_property
+    def at_best(self) -> dict[str, float]:
+        """The least root-mean-square errors that inverse evolution finds within the limits."""
+        settings, plans = self.settings, [self.plan]
+        requests = requests_at(settings.snapshots, plan_times(settings))
+        with suppress(InputError):  # With nothing spared, the plasma may be lost.
+            plans.append(make_plan(settings, self.machine, requests, "", self.progress, True))
+        misses = min(
+            (reach.plan_misses(settings, plan) for plan in plans),
+            key=lambda misses: np.square(misses["boundary"]).mean(),
+        )
+        asked = {name: values for name, values in misses.items() if np.isfinite(values).any()}
+        return {name: float(np.sqrt(np.nanmean(values**2))) for name, values in asked.items()}
 
     @cached_property
     def times(self) -> Float[np.ndarray, " step"]:
@@ -113,7 +136,7 @@ class Scenario:
             "has_strike_points": is_requested & ~plan.limited[nearest],
             "coil_currents": plan.at(times, plan.coil_currents),
             "coil_limits": np.tile(limits, (len(times), 1, 1)),
-            "voltages": plan.voltages(self.machine, times - step, step),
+            "voltages": plan.voltages(times - step, step),
             "voltage_limits": np.tile(self.voltage_limits, (len(times), 1)),
         }
         return Goal(**vars(requests), **values)

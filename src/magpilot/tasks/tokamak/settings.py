@@ -1,6 +1,5 @@
 """The task file. See docs/task-file.md."""
 
-import itertools
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -10,7 +9,6 @@ from magpilot.core.settings import (
     AnyCase,
     FileSettings,
     NonNegative,
-    NonZero,
     Number,
     Positive,
     Range,
@@ -18,36 +16,36 @@ from magpilot.core.settings import (
     check_steps,
 )
 from magpilot.machine.description import Machine
-from magpilot.plasma.settings import Alpha, Beta, Gamma, Model, Resistivity
-from magpilot.plasma.shapes import Shape
+from magpilot.plasma.settings import (
+    Alpha,
+    Beta,
+    Gamma,
+    Model,
+    PlasmaSettings,
+    ProfileSettings,
+    Resistivity,
+)
+from magpilot.plasma.shapes import Snapshots
 from magpilot.tasks.tokamak.rewards import RewardSettings
 
 MAX_DELAY_STEPS = 100
-MAX_SNAPSHOTS = 1_000
 MAX_DURATION = 100.0  # s
 
 Delay = Annotated[NonNegative, Field(le=0.05)]  # s
 
 
-class Snapshot(Shape):
-    time: NonNegative  # s
-    current: NonZero  # A
-
-
-class ProfileRanges(Settings):
+class ProfileRanges(ProfileSettings):
     alpha: Range[Alpha] = (1.0, 2.2)
     beta: Range[Beta] = (0.1, 1.15)
     gamma: Range[Gamma] = (0.9, 2.0)
-    r0: Positive | None = None  # m; by default the radius of the wall's centroid
 
 
-class PlasmaRanges(Settings):
+class PlasmaRanges(PlasmaSettings):
     """Each episode draws uniformly from each range. The plan is made for their middles."""
 
-    r_b_toroidal: NonZero  # T m
-    model: Model = "lumped"
+    model: Model = "diffusion"
     profile: ProfileRanges = ProfileRanges()
-    resistivity: Range[Resistivity] = (2e-8, 1e-7)  # ohm m
+    resistivity: Resistivity = Resistivity(a=(1.6e-8, 8e-8), b=(1.005, 1.01))
 
 
 class Initial(Settings):
@@ -93,18 +91,13 @@ class TokamakSettings(FileSettings):
     sensors: SensorSettings = SensorSettings()
     reward: RewardSettings = Field(default_factory=lambda: RewardSettings.model_validate({}))
     agent: dict[str, Any] = Field(default_factory=dict)  # The chosen agent checks these.
-    snapshots: Annotated[list[Snapshot], Field(min_length=1, max_length=MAX_SNAPSHOTS)]
+    snapshots: Snapshots
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         check_steps(self.duration, self.time_step)
         if max(self.sensors.delay, self.supplies.extra_delay) > MAX_DELAY_STEPS * self.time_step:
             raise ValueError(f"time_step: a delay is over {MAX_DELAY_STEPS} steps. Lengthen it.")
-        for index, (before, after) in enumerate(itertools.pairwise(self.snapshots), start=1):
-            if after.time <= before.time:
-                raise ValueError(f"snapshots[{index}].time: list the snapshots by rising time.")
-            if after.current * before.current < 0:
-                raise ValueError(f"snapshots[{index}].current: give every current the same sign.")
         return self
 
     @property

@@ -7,11 +7,11 @@ import numpy as np
 from magpilot.core import polygons, trees
 from magpilot.core.progress import Progress
 from magpilot.machine.description import Machine
-from magpilot.plasma.inverse import Target
-from magpilot.plasma.shapes import BOUNDARY_POINTS, resample
+from magpilot.plasma.requests import Request, interpolate, requests_at
+from magpilot.plasma.shapes import BOUNDARY_POINTS, MAX_SNAPSHOTS, Snapshot, resample
+from magpilot.plasma.target import Target
 from magpilot.tasks.tokamak.plan import PLAN_STEP, Plan, make_plan, plan_times
-from magpilot.tasks.tokamak.requests import Request, interpolate, requests_at
-from magpilot.tasks.tokamak.settings import MAX_SNAPSHOTS, Snapshot, TokamakSettings
+from magpilot.tasks.tokamak.settings import TokamakSettings
 
 _MOST_ADDED = 15  # between two of the user's snapshots
 _TOLERANCE = 1e-4  # of the machine's size, for the straight lines between those added

@@ -1,9 +1,12 @@
 """Our own plant: the free-boundary solver, with the machine's supplies and sensors."""
 
+from dataclasses import replace
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int
 
 from magpilot.control.signals import Layout, Voltages
@@ -13,13 +16,16 @@ from magpilot.machine.operators import Operators, build_operators
 from magpilot.plasma import surfaces
 from magpilot.plasma.circuits import Circuits
 from magpilot.plasma.equilibrium import Equilibrium
-from magpilot.plasma.evolution import PlasmaState, advance
+from magpilot.plasma.evolution import advance
 from magpilot.plasma.flux_map import centroid
-from magpilot.plasma.inverse import CoilFreedom, InverseGuess, Past, Target, solve_inverse
+from magpilot.plasma.freedom import Freedom
+from magpilot.plasma.inverse import solve_inverse
 from magpilot.plasma.profile import Profile
+from magpilot.plasma.state import Physics, PlasmaState
+from magpilot.plasma.target import Target
 from magpilot.tasks.task import Key
 from magpilot.tasks.tokamak.delays import Line, delay_taps, push, tap
-from magpilot.tasks.tokamak.plan import Plan, coil_freedom, profile_ranges
+from magpilot.tasks.tokamak.plan import Plan, coil_freedom
 from magpilot.tasks.tokamak.plant import Signals
 from magpilot.tasks.tokamak.sensors import Sensors
 from magpilot.tasks.tokamak.settings import TokamakSettings
@@ -37,15 +43,15 @@ class Twin(eqx.Module):
     operators: Operators
     circuits: Circuits
     sensors: Sensors
-    supply_taps: Float[Array, "age coil"]
+    supply_taps: Float[Array, "age supply"]
     voltage_limits: Voltages
     r_b_toroidal: Float[Array, ""]  # T m
     # What is needed to start an episode:
-    ranges: Float[Array, "2 5"]  # of alpha, beta, gamma, r0 and resistivity
+    ranges: list[tuple[Profile, Physics]]  # the lowest values, then the highest
     static: Circuits
-    freedom: CoilFreedom
+    freedom: Freedom
     planned_currents: Float[Array, "step circuit"]  # of the coils, then the passive modes
-    requests_before: Float[Array, "step+age coil"]  # the feed-forward, from before the start
+    requests_before: Float[Array, "step+age supply"]  # the feed-forward, from before the start
 
     @classmethod
     def build(cls, settings: TokamakSettings, machine: Machine, plan: Plan, grade: Grade) -> "Twin":
@@ -57,8 +63,8 @@ class Twin(eqx.Module):
             "supply_taps": taps,
             "voltage_limits": settings.limits.voltages(machine),
             "r_b_toroidal": np.asarray(settings.plasma.r_b_toroidal),
-            "ranges": profile_ranges(settings, machine),
-            "freedom": coil_freedom(settings, machine, holding=True),
+            "ranges": [settings.plasma.at_end(machine, end) for end in (0, 1)],
+            "freedom": coil_freedom(settings, machine)[0],
             "planned_currents": plan.at(times[len(taps) :], np.c_[plan.coil_currents, passives]),
             "requests_before": plan.feed_forward(settings, machine, times),
         }
@@ -74,30 +80,27 @@ class Twin(eqx.Module):
         self, key: Key, step: Int[Array, ""], plasma_current: Float[Array, ""], target: Target
     ) -> TwinState:
         operators, (key, draw_key) = self.operators, jax.random.split(key)
-        shares = jax.random.uniform(draw_key, (5,), jnp.float32)
-        *shape, resistivity = self.ranges[0] + shares * (self.ranges[1] - self.ranges[0])
-        profile = Profile(*shape)
+        (low, unflatten), (high, _) = map(ravel_pytree, self.ranges)
+        shares = jax.random.uniform(draw_key, low.shape, jnp.float32)
+        profile, physics = unflatten(low + shares * (high - low))
 
         planned, free = self.planned_currents[step], self.freedom
         coils = planned[operators.coils]
         lower, upper = jnp.where(
             free.lower == free.upper, coils, jnp.stack([free.lower, free.upper])
         )
-        past = Past.none(operators)
-        eddies = past.currents.sources.at[operators.passives].set(planned[operators.passives])
         _, equilibrium = solve_inverse(
             operators,
             self.static,
             profile,
             plasma_current,
             target,
-            CoilFreedom(lower, upper, coils, free.pull, free.voltage_limits),
-            eqx.tree_at(lambda p: p.currents.sources, past, eddies),
-            InverseGuess.cold(operators, target),
+            replace(free, lower=lower, upper=upper, rest=coils),
+            planned[operators.passives],
         )
         requests = jax.lax.dynamic_slice_in_dim(self.requests_before, step, len(self.supply_taps))
         return TwinState(
-            plasma=PlasmaState.at_rest(equilibrium, profile, resistivity),
+            plasma=PlasmaState.at_rest(operators, equilibrium, physics),
             requests=requests[::-1],
             readings=jnp.broadcast_to(self._read(equilibrium), self.sensors.taps.shape),
             key=key,

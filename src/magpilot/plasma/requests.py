@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.interpolate import make_interp_spline
 
-from magpilot.plasma.inverse import Target
-from magpilot.plasma.shapes import BOUNDARY_POINTS, resample
-from magpilot.tasks.tokamak.settings import Snapshot
+from magpilot.core import polygons
+from magpilot.plasma.shapes import BOUNDARY_POINTS, Snapshot, resample
+from magpilot.plasma.target import Target
 
 
 class Request(eqx.Module):
@@ -17,6 +17,11 @@ class Request(eqx.Module):
     target: Target
     # Of the whole curve: the 32 points miss its extremes, an X-point most of all.
     extent: Float[Array, " 2"]  # m, its width and height
+
+    def boundary_misses(self, boundaries: Float[np.ndarray, "time point 2"]) -> np.ndarray:
+        """For stacked requests: the boundary error at each time, in m."""
+        distances = list(map(polygons.distance, boundaries, np.asarray(self.target.boundary)))
+        return np.sqrt(np.square(distances).mean(axis=1))
 
 
 def interpolate(times: np.ndarray, known_times: np.ndarray, values: Any) -> Any:

@@ -1,0 +1,148 @@
+"""Ohm's law for the plasma, as a few loops that are coupled to the circuits.
+
+The first loop is the whole current distribution, and the lumped model has no other. With
+diffusion each correction of the profile is a loop too, and the law is weighted by as many
+functions of flux over R. That is its average on flux surfaces, with no contour traced.
+"""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from magpilot.machine.operators import Operators
+from magpilot.plasma import basis
+from magpilot.plasma.circuits import Response, Sources
+from magpilot.plasma.equilibrium import Equilibrium
+from magpilot.plasma.flux_map import Field, plasma_flux, plasma_linkage, stored
+from magpilot.plasma.least_squares import solve_small
+from magpilot.plasma.profile import share_per_density
+from magpilot.plasma.state import PlasmaState
+
+Fields = Float[Array, "loop z r"]
+Amplitudes = Float[Array, " loop"]  # A
+
+
+class Loop(eqx.Module):
+    """A pattern of cell currents, and what one ampere of it makes. Loops may be stacked."""
+
+    pattern: Field
+    own_flux: Field
+    linkage: Sources
+    followers: Sources  # the currents that it induces
+
+    @classmethod
+    def of(cls, operators: Operators, response: Response, pattern: Field) -> "Loop":
+        linkage = plasma_linkage(operators, pattern)
+        return cls(pattern, stored(plasma_flux(operators, pattern)), linkage, response.to(linkage))
+
+
+def profile_patterns(operators: Operators, state: Equilibrium, height: Field) -> Fields:
+    """Scaled so that a unit of each correction is the plasma current times its pattern."""
+    profile = state.profile
+    size = profile.scale * share_per_density(operators, state.plasma_current)
+    shapes = basis.each_term(basis.current_shape, len(profile.corrections) + 1, height)
+    return stored(shapes * (size * profile.r0 / operators.r))
+
+
+def weigh(weights: Fields, field: Field) -> Float[Array, " loop"]:
+    return (weights * field).sum(axis=(-2, -1))
+
+
+class Coupling(eqx.Module):
+    """The currents after a step, for one guess of the distribution. They are affine in flux."""
+
+    whole: Loop
+    corrections: Loop
+    response: Response
+    current: Float[Array, ""]  # A, before the step
+    moved: Sources  # the change of linked flux if that current just took the new distribution
+    weight_linkage: Float[Array, "loop source"]
+    impedance: Float[Array, "loop loop"]  # H, with the circuits following
+    surplus: Float[Array, " loop"]  # Wb, by which that current's own flux would break the law
+
+    def driven(self, imposed: Sources) -> tuple[Amplitudes, Sources]:
+        # Working in changes keeps float32's rounding from acting as a voltage.
+        sources = self.response.unforced + self.response.to(imposed + self.moved)
+        surplus = self.surplus + (self.weight_linkage * sources).sum(axis=1)
+        changes = -solve_small(self.impedance, surplus)
+        sources += _combined(changes, self.whole.followers, self.corrections.followers)
+        return changes.at[0].add(self.current), sources
+
+    def total(self, amplitudes: Amplitudes) -> Float[Array, ""]:
+        return _combined(amplitudes, 1, self.corrections.pattern.sum(axis=(1, 2)))
+
+    def joined(self, amplitudes: Amplitudes) -> Loop:
+        """For one ampere of their total."""
+        shares = amplitudes / self.total(amplitudes)
+        return jax.tree.map(lambda *parts: _combined(shares, *parts), self.whole, self.corrections)
+
+
+def _combined(amplitudes: Amplitudes, first: Array | float, others: Array) -> Array:
+    """Written out, so that it fuses with its neighbours."""
+    rest = (amplitudes[index + 1] * others[index] for index in range(len(others)))
+    return stored(sum(rest, amplitudes[0] * first))
+
+
+class OhmsLaw(eqx.Module):
+    """For one step: weighted sums of the flux fall by those of drop * (current - driven)."""
+
+    before: Equilibrium
+    drop: Field  # H: each cell's resistance times the step
+    driven: Field  # A: the current that needs no voltage
+    debt: Float[Array, " loop"]  # Wb
+    weights: Fields  # at the start of the step
+    weight_linkage: Float[Array, "loop source"]
+    corrections: Loop
+    correction_impedance: Float[Array, "loop loop-1"]
+
+    @classmethod
+    def after(cls, operators: Operators, response: Response, before: PlasmaState) -> "OhmsLaw":
+        state = before.equilibrium
+        drop = response.circuits.step * before.cell_resistance(operators)
+        driven = jnp.sign(state.plasma_current) * operators.spacing.prod() * before.non_inductive
+        weights = profile_patterns(operators, state, state.height)
+        linkage = jax.vmap(plasma_linkage, (None, 0))(operators, weights)
+        own_flux = stored(jax.vmap(plasma_flux, (None, 0))(operators, weights[1:]))
+        loops = Loop(weights[1:], own_flux, linkage[1:], jax.vmap(response.to)(linkage[1:]))
+        # These multiply only the last pass's correction, so they need not follow the plasma.
+        impedance = weigh(weights[:, None], loops.own_flux + drop * loops.pattern)
+        return cls(state, drop, driven, before.debts.plasma, weights, linkage, loops, impedance)
+
+    def coupling(
+        self, operators: Operators, response: Response, distribution: Field, height: Field | None
+    ) -> Coupling:
+        before, whole = self.before, Loop.of(operators, response, distribution)
+        weights, linkage = distribution[None], whole.linkage[None]
+        if before.profile.evolved and height is None:
+            weights, linkage = self.weights, self.weight_linkage
+        elif before.profile.evolved and height is not None:
+            weights = self._midway(operators, height)
+            linkage = jax.vmap(plasma_linkage, (None, 0))(operators, weights)
+        own = weigh(weights, whole.own_flux + self.drop * distribution)
+        followers = jnp.vstack([whole.followers, self.corrections.followers])
+        return Coupling(
+            whole=whole,
+            corrections=self.corrections,
+            response=response,
+            current=before.plasma_current,
+            moved=before.plasma_current * whole.linkage - before.currents.plasma_linkage,
+            weight_linkage=linkage,
+            impedance=jnp.c_[own, self.correction_impedance]
+            + (linkage[:, None] * followers).sum(axis=2),
+            surplus=before.plasma_current * own
+            + self.debt
+            - weigh(weights, before.flux + self.drop * self.driven),
+        )
+
+    def unpaid(self, operators: Operators, after: Equilibrium) -> Float[Array, " loop"]:
+        """The difference of two stored fluxes is exact, so this is nearly free of rounding."""
+        weights = after.distribution[None]
+        if after.profile.evolved:
+            weights = self._midway(operators, after.height)
+        resistive = self.drop * (after.plasma_current * after.distribution - self.driven)
+        return self.debt + weigh(weights, after.flux - self.before.flux + resistive)
+
+    def _midway(self, operators: Operators, height: Field) -> Fields:
+        """The weights at the middle of the step. At either end, wobbles would pump li."""
+        return profile_patterns(operators, self.before, (self.before.height + height) / 2)
