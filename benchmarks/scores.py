@@ -46,9 +46,10 @@ def main():
             magpilot("report", run)
         scores = json.loads((run / "evaluation.json").read_text())
         errors = [(scores[f"{column}_rmse"], factor) for column, factor in COLUMNS.items()]
-        cells = [name, agent, seed, f"{scores['completed']} of {scores['episodes']}"]
+        failures = "".join(f"; {count} `{cause}`" for cause, count in scores["failures"].items())
+        cells = [name, agent, seed, f"{scores['completed']} of {scores['episodes']}{failures}"]
         cells += ["" if error is None else f"{factor * error:.2g}" for error, factor in errors]
-        print("|", " | ".join(map(str, cells)), "|", scores["failures"] or "", flush=True)
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ def coils_and_supplies(active: Active, source: object) -> tuple[list[Table], lis
     loops.sort(key=lambda loop: np.flatnonzero(loop[1][count:])[0])
     flows = np.array([flow for _, flow in loops])
     is_shared = (flows != 0).sum(axis=0) > 1
-    for index in np.flatnonzero(is_shared):
+    for index in np.flatnonzero(is_shared).tolist():
         if index >= count or parts[index].resistance:
             problem = (
                 f"{parts[index].label('a part')} has resistance and carries the sum of several "
@@ -59,7 +59,7 @@ def coils_and_supplies(active: Active, source: object) -> tuple[list[Table], lis
         coils.append(coil | ({"current_limits": limits} if np.isfinite(limits).all() else {}))
 
     supplies = []
-    for index in np.flatnonzero(is_wired[:count]):
+    for index in np.flatnonzero(is_wired[:count]).tolist():
         supply, senses = active.supply[index], -flows[:, index]
         low, high = supply.voltage_limit_min, supply.voltage_limit_max
         ends = [sign * end for sign, end in ((-1, low), (1, high)) if end is not None]
