@@ -63,7 +63,7 @@ Range = Annotated[
     tuple[_End, _End],
     BeforeValidator(lambda ends: ends if isinstance(ends, list | tuple) else (ends, ends)),
     AfterValidator(_ordered),
-    PlainSerializer(lambda ends: ends[0] if ends[0] == ends[1] else list(ends)),
+    PlainSerializer(lambda ends: float(ends[0]) if ends[0] == ends[1] else [*map(float, ends)]),
 ]
 
 

@@ -52,7 +52,7 @@ def _converge(one_pass: Any, guess: Any, *, tolerance: float, limit: int) -> Any
         mixes = (residual < _MIXING_RESIDUAL) | (settled > _PLAIN_PASSES)
         held = jnp.where(mixes & (residual < 3 * previous.residual), held, 0)
         weights = _mixing_weights(errors, error, jnp.arange(_MEMORY) < held)
-        x = output + (weights[:, None] * (outputs - output)).sum(axis=0)
+        x = sum((weights[n] * (outputs[n] - output) for n in range(_MEMORY)), output)
         slot = (jnp.arange(_MEMORY) == held % _MEMORY)[:, None]
         history = jnp.where(slot, output, outputs), jnp.where(slot, error, errors)
         return (count + 1, settled, held + 1), x, history, result
