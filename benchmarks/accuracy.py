@@ -13,7 +13,7 @@ from magpilot.formats.machines import load_machine
 from magpilot.machine.grade import REFERENCE, TRAINING
 from magpilot.tasks.catalogue import load_scenario
 
-COIL_A = [-26, -20, -14, -8, -4, -3, -2, -1, 0, 4, 8, 16, 24, 30]  # kA
+COIL_A = [-26, -20, -14, -8, -4, -2, 0, 4, 8, 16, 24, 30]  # kA
 
 
 def shot():
@@ -34,11 +34,11 @@ def iron(grade):
             print(f"  {name} |", " | ".join(f"{1e3 * shift:.2f}" for shift in shifts))
 
 
-def abuse(grade):
+def abuse(grade, episodes):
     started = time.perf_counter()
     with grade.precision():
         task = load_scenario("west-xpoint-evolve").task(grade)
-        outcomes = random_voltage_episodes(task, episodes=500, seed=1)
+        outcomes = random_voltage_episodes(task, episodes, seed=1)
     seconds = time.perf_counter() - started
     print(f"Random voltages at {grade.name} grade, {seconds:.0f} s: {dict(outcomes)};", end=" ")
     print(f"{outcomes['not finite']} steps not finite")
@@ -46,6 +46,6 @@ def abuse(grade):
 
 if __name__ == "__main__":
     shot()
-    for grade in (TRAINING, REFERENCE):
+    for grade, episodes in ((TRAINING, 500), (REFERENCE, 24)):
         iron(grade)
-        abuse(grade)
+        abuse(grade, episodes)

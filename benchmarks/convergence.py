@@ -22,11 +22,11 @@ WIDE = {
     "resistivity": {"a": [1e-9, 2e-7], "b": [1.001, 1.05]},
 }
 SAMPLES = [
-    ("wide", WIDE, TRAINING, 600),
-    ("wide", WIDE, REFERENCE, 60),
-    ("default", {}, TRAINING, 1000),
-    ("thesis's resistivity", {"resistivity": "thesis"}, TRAINING, 200),
-    ("transport", {"model": "transport", "transport": {"heating": [0, 4e6]}}, TRAINING, 200),
+    ("wide", WIDE, TRAINING, 400),
+    ("wide", WIDE, REFERENCE, 30),
+    ("default", {}, TRAINING, 500),
+    ("thesis's resistivity", {"resistivity": "thesis"}, TRAINING, 100),
+    ("transport", {"model": "transport", "transport": {"heating": [0, 4e6]}}, TRAINING, 100),
 ]
 PANELS = [("alpha", "gamma"), ("beta", "gamma"), ("a", "b")]
 
