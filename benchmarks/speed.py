@@ -120,7 +120,8 @@ def main():
     peers = parser.parse_args().peers
     for model in ("lumped", "diffusion", "transport"):
         west = load_scenario("west-xpoint-evolve", {"plasma.model": model})
-        for grade, size in ((TRAINING, 64), (TRAINING, 1), (REFERENCE, 1)):
+        singles = [(TRAINING, 1), (REFERENCE, 1)] if model == "diffusion" else []
+        for grade, size in [(TRAINING, 64), *singles]:
             rate = compiled_rate(west, grade, size)
             print(f"WEST, {model}, {grade.name}, batch {size}: {rate:,.0f}", flush=True)
     for size in (64, 1):
@@ -137,7 +138,6 @@ def main():
         our_solves(machine_file)
     data = data_file("peers/testmachine")
     run_peer(peers, "peer_freegsnke.py", "speed", data, 65, 65)
-    run_peer(peers, "peer_freegsnke.py", "statics", data, 129, 129)
     run_peer(peers, "peer_tokamaker.py", data)
 
 

@@ -40,8 +40,7 @@ def source_flux(operators: Operators, sources: Float[Array, " source"]) -> Field
 
 def plasma_linkage(operators: Operators, cell_currents: Field) -> Float[Array, " source"]:
     """The plasma's flux through each source."""
-    # In this order a batch of fields needs no transposing, which would take ten times as long.
-    return jnp.matmul(cell_currents.ravel(), operators.source_flux.T, precision="highest")
+    return contract("sn,n->s", operators.source_flux, cell_currents.ravel())
 
 
 def centroid(operators: Operators, weights: Field) -> Float[Array, " 2"]:
