@@ -46,6 +46,6 @@ def abuse(grade, episodes):
 
 if __name__ == "__main__":
     shot()
-    for grade, episodes in ((TRAINING, 500), (REFERENCE, 24)):
+    abuse(TRAINING, 500)
+    for grade in (REFERENCE, TRAINING):
         iron(grade)
-        abuse(grade, episodes)

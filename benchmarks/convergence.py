@@ -2,7 +2,6 @@
 
 import sys
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import equinox as eqx
 import jax
@@ -22,11 +21,11 @@ WIDE = {
     "resistivity": {"a": [1e-9, 2e-7], "b": [1.001, 1.05]},
 }
 SAMPLES = [
-    ("wide", WIDE, TRAINING, 400),
-    ("wide", WIDE, REFERENCE, 30),
-    ("default", {}, TRAINING, 500),
-    ("thesis's resistivity", {"resistivity": "thesis"}, TRAINING, 100),
-    ("transport", {"model": "transport", "transport": {"heating": [0, 4e6]}}, TRAINING, 100),
+    ("wide", WIDE, TRAINING, 200),
+    ("wide", WIDE, REFERENCE, 6),
+    ("default", {}, TRAINING, 200),
+    ("thesis's resistivity", {"resistivity": "thesis"}, TRAINING, 40),
+    ("transport", {"model": "transport", "transport": {"heating": [0, 4e6]}}, TRAINING, 40),
 ]
 PANELS = [("alpha", "gamma"), ("beta", "gamma"), ("a", "b")]
 
@@ -61,8 +60,7 @@ def sample(run, changes, grade, count):
         }
         return drawn | {"a": a, "b": b, "status": status}
 
-    with ThreadPoolExecutor(2) as threads:
-        rows = list(threads.map(one, range(count)))
+    rows = [one(number) for number in range(count)]
     return {key: np.array([row[key] for row in rows]) for key in rows[0]}
 
 

@@ -66,19 +66,22 @@ def timed(work):
 def statics():
     """The better of two solves from its own first guess, with everything already built.
 
-    The inverse solve starts from the right coil currents: from none, it does not converge.
+    The inverse solve starts from the right coil currents. Check its miss: it may not converge.
     """
     known = read("static_diverted")
     outline = np.array([known["result"][key] for key in ("lcfs_R", "lcfs_Z")])
     x_point = [[known["result"]["xpoints"][0][key]] for key in "RZ"]
-    target = Inverse_optimizer(isoflux_set=np.array([np.c_[outline, x_point]]), null_points=x_point)
+    target = Inverse_optimizer(
+        isoflux_set=np.array([np.c_[x_point, outline[:, ::4]]]), null_points=x_point
+    )
     result = {}
     for mode, constraint in (("direct", None), ("inverse", target)):
         seconds = []
         for _ in range(2):
             trial, shape, solver = build(known["inputs"])
             started = time.perf_counter()
-            solver.solve(trial, shape, constraint, target_relative_tolerance=1e-6)
+            options = {"l2_reg": 1e-12, "l2_reg_fj": 1e-12} if constraint else {}
+            solver.solve(trial, shape, constraint, target_relative_tolerance=1e-6, **options)
             seconds.append(time.perf_counter() - started)
         psi, boundary = trial.psiRZ(*outline), trial.psi_bndry
         slopes = outline[0] * np.hypot(trial.Br(*outline), trial.Bz(*outline))

@@ -1,4 +1,4 @@
-"""Train each agent on each scenario with the command, and score it. About an hour on two cores."""
+"""Train for each scenario with the command, and score it. About half an hour on two cores."""
 
 import argparse
 import json
@@ -14,12 +14,7 @@ SCENARIOS = {
     "limiter-evolve": ("west-limiter-evolve", []),
     "limiter-maintain": ("west-limiter-maintain", []),
 }
-RUNS = [
-    (name, agent, seed)
-    for agent in ("gradient", "pid")
-    for name in SCENARIOS
-    for seed in range(3 if (name, agent) == ("xpoint-evolve", "gradient") else 1)
-]
+RUNS = [*((name, "gradient", 0) for name in SCENARIOS), ("xpoint-evolve", "pid", 0)]
 COLUMNS = {
     "boundary": 1e3,
     "plasma_current": 1e-3,

@@ -39,8 +39,9 @@ def known_answers(folder):
     print("Solov'ev:", cells, errors, "orders", np.diff(np.log(errors)) / np.diff(np.log(cells)))
     order.loglog(100 * cells, errors, "o-", color=ACHIEVED)
     order.loglog(100 * cells, 0.6 * errors[0] * (cells / cells[0]) ** 2, "--", color="black")
-    order.set(title="Solov'ev: error of the flux, and second order", xlabel="Cell (cm)")
+    order.set(title="Solov'ev: flux error. Dashed is h²", xlabel="Cell (cm)")
     order.set_xticks([1, 2, 3, 4], "1234", minor=False)
+    order.yaxis.set_major_formatter("{x:g}")
     order.set_xticks([], minor=True)
     for name, changes in analytic.RAMPS.items():
         shares = []
