@@ -65,8 +65,8 @@ def sample(run, changes, grade, count):
 
 
 def main():
-    run, figure = Run.open(sys.argv[1]), Figure((11, 6), layout="constrained")
-    plasma, rows = run.scenario().settings.plasma, iter(figure.subplots(2, 3))
+    run, figure = Run.open(sys.argv[1]), Figure((11, 3.1), layout="constrained")
+    plasma, panels = run.scenario().settings.plasma, figure.subplots(1, 3)
     default = dict(plasma.profile) | dict(plasma.resistivity)
     for name, changes, grade, count in SAMPLES:
         drawn = sample(run, changes, grade, count)
@@ -79,7 +79,9 @@ def main():
             "hit a limit": (~completed & ~failed, ".", "#b5bcc6"),
             "solver failure": (failed, "x", LIMIT),
         }
-        for axes, (x, y) in zip(next(rows) if name == "wide" else [], PANELS, strict=False):
+        for axes, (x, y) in zip(
+            panels if (name, grade) == ("wide", TRAINING) else [], PANELS, strict=False
+        ):
             for label, (chosen, marker, colour) in groups.items():
                 axes.plot(
                     drawn[x][chosen],

@@ -35,7 +35,7 @@ class Debts(eqx.Module):
     """The flux by which a step broke the circuits' law and the plasma's, in Wb.
 
     The next step makes it good. Otherwise float32's rounding would act as a small voltage, and
-    move a nearly neutral plasma by a millimetre in seconds.
+    add up over a long pulse.
     """
 
     circuits: Float[Array, " source"]
