@@ -59,7 +59,7 @@ def scores(command, *arguments):
     return json.loads(output)
 
 
-@pytest.mark.parametrize("agent", ["gradient", "pid"])
+@pytest.mark.parametrize("agent", ["gradient", pytest.param("pid", marks=pytest.mark.slow)])
 def test_feedback_beats_feed_forward(command, task, run, agent):
     assert command("train", task, "--steps", 0, "--out", "untrained")[0] == 0
     if agent == "pid":

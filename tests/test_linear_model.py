@@ -10,7 +10,10 @@ import magpilot
 STEP, STEPS = 1e-3, 6
 
 
-@pytest.mark.parametrize(("model", "coil_a"), [("lumped", 8000), ("diffusion", -2000)])
+@pytest.mark.parametrize(
+    ("model", "coil_a"),
+    [pytest.param("lumped", 8000, marks=pytest.mark.slow), ("diffusion", -2000)],
+)
 def test_it_predicts_a_small_kick(model, coil_a):
     start = inverse(SHOT, coil_a).slices[0]
 

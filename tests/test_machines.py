@@ -194,6 +194,7 @@ def test_a_bad_imas_file(tmp_path, changes, words):
         imas(tmp_path, **changes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["gradient", "pid"])
 def test_a_controller_for_more_supplies_than_coils(tmp_path, agent):
     west = tomlkit.loads(machine_toml("west").decode())

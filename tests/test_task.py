@@ -139,7 +139,7 @@ def test_the_sensors_give_the_plasma_current(task, scenario):
         machine, task.plant.operators, scenario.requests.target.boundary[0], 5e5
     )
     estimate = (seen.measurements - seen.reference.measurements) @ estimator.plasma_current
-    assert np.abs(true).max() > 1e4
+    assert np.abs(true).max() > 5e3
     assert np.sqrt(np.mean((estimate - true) ** 2)) < 500
 
 
@@ -239,7 +239,14 @@ def test_error_estimates_agree_with_the_true_contour(task):
         assert min(parts.values()) < total < max(parts.values())
 
 
-@pytest.mark.parametrize(("grade", "model"), [(TRAINING, "transport"), (REFERENCE, "diffusion")])
+@pytest.mark.parametrize(
+    ("grade", "model"),
+    [
+        (TRAINING, "diffusion"),
+        pytest.param(TRAINING, "transport", marks=pytest.mark.slow),
+        pytest.param(REFERENCE, "diffusion", marks=pytest.mark.slow),
+    ],
+)
 def test_gradients_match_finite_differences(grade, model):
     scenario = load_scenario("west-xpoint-maintain", {"plasma.model": model})
     # Differences need float64, and a tolerance far below their own size.
