@@ -29,7 +29,10 @@ def machine_file(tmp_path_factory):
 
 
 @GRADES
-@pytest.mark.parametrize(("machine", "name"), STATIC)
+@pytest.mark.parametrize(
+    ("machine", "name"),
+    [pytest.param(*case, marks=[pytest.mark.slow] * (case[0] == "mastu_like")) for case in STATIC],
+)
 def test_direct_solve(tmp_path, machine, name, grade):
     differences = static_differences(written(peer_machine(machine), tmp_path), name, grade)
     length, share = (5e-4, 2.5e-3) if grade == REFERENCE else (3e-3, 1e-2)
