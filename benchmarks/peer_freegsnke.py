@@ -130,6 +130,7 @@ def growth():
 
 JOBS = {
     "speed": lambda: statics() | evolve("diverted_vde"),
+    "statics": statics,
     "trace": lambda: evolve("limited", **ALL_MODES),
     "growth": growth,
 }

@@ -17,6 +17,7 @@ from pathlib import Path
 import equinox as eqx
 import jax
 import numpy as np
+import pytest
 import tomlkit
 from peers import data_file, peer, peer_case, peer_evolution, peer_machine, written
 
@@ -99,6 +100,11 @@ def our_solves(machine_file):
         seconds = 1 / median_rate(1, lambda case=case: magpilot.solve(case))
         print(f"Test machine, {case['mode']}: {seconds:.4f} s, {1e3 * miss:.2f} mm", flush=True)
     print(f"Test machine, linearisation: {1 / median_rate(1, found.linearise):.4f} s")
+    no_plasma = direct | {"coil_currents": {"PF3U": 2e4}}
+    rate = median_rate(
+        1, lambda: pytest.raises(magpilot.ConvergenceError, magpilot.solve, no_plasma)
+    )
+    print(f"Test machine, currents that hold no plasma: refused in {1 / rate:.2f} s")
     case = peer_evolution(peer("evolve_diverted_vde"), machine_file)
     steps = round(case["evolution"]["duration"] / case["evolution"]["step"])
     print(
@@ -138,6 +144,7 @@ def main():
         our_solves(machine_file)
     data = data_file("peers/testmachine")
     run_peer(peers, "peer_freegsnke.py", "speed", data, 65, 65)
+    run_peer(peers, "peer_freegsnke.py", "statics", data, 33, 33)
     run_peer(peers, "peer_tokamaker.py", data)
 
 

@@ -36,7 +36,10 @@ class FullIron:
         self.flux = np.zeros(self.coil_loads.shape[0])
 
     def boundary_shift(self, target, current, coil_a):
-        """The farthest that the boundary moves, at the same currents, with the full iron."""
+        """The farthest that the boundary moves, at the same currents, with the full iron.
+
+        It is infinite if they then hold no plasma nearby.
+        """
         operators, is_a = self.operators, np.arange(len(self.machine.coils)) == 0
         freedom = Freedom.of(self.machine, current, 1, 1).holding(coil_a, is_a)
         profile = Profile.of(Parametric(*jnp.array([1.5, 0.5, 1.4])), np.float64(2.5))
@@ -55,7 +58,8 @@ class FullIron:
             )
             start = full.distribution, full.currents.iron_flux(operators), jnp.full(2, np.nan)
             full = solve_direct(corrected, self.static, profile, current, currents, *start)
-            assert full.converged(operators), (coil_a, full.residual)
+            if not full.converged(operators):
+                return np.inf
         trace = eqx.filter_jit(surfaces.boundary)
         outlines = [np.asarray(trace(operators, state)) for state in (full, reduced)]
         return polygons.distance(*outlines).max()

@@ -6,12 +6,15 @@ import numpy as np
 import pytest
 import tomlkit
 import xarray as xr
+from full_iron import FullIron
 from peers import data_file, peer, peer_case, peer_evolution, peer_machine, written
 from scipy.constants import mu_0
 
 import magpilot
 from magpilot.core import polygons
 from magpilot.formats.machines import load_machine, machine_toml
+from magpilot.machine.grade import REFERENCE
+from magpilot.plasma.shapes import Shape
 
 SQUARE = {"geometry_type": 2, "rectangle": {"r": 3.0, "z": 0.0, "width": 0.1, "height": 0.2}}
 WALL = {"r": [1, 2, 2, 1], "z": [-1, -1, 1, 1]}
@@ -169,6 +172,29 @@ def test_iron_and_a_passive_loop_s_resistance(tmp_path):
     )
     np.testing.assert_allclose(machine.iron.bh_curve, [[1, 1e-3 / mu_0], [2, 0.1 / mu_0]])
     assert machine.passives[0].resistivity * 2 * np.pi * 3 / 0.02 == pytest.approx(1e-3)
+
+
+@pytest.mark.slow
+def test_an_iron_core_from_imas_gives_the_plasma_of_full_finite_elements(tmp_path):
+    table = json.loads(data_file("peers/testmachine/machine_imas.json").read_text())
+    column = {"geometry_type": 2, "rectangle": {"r": 0.35, "z": 0, "width": 0.6, "height": 3}}
+    curve = {"b_field": [0.5, 1.2, 1.7, 2.1], "permeability_relative": [2000, 1500, 200, 20]}
+    table["iron_core"] = {"segment": [{"geometry": column, **curve}]}
+    count = len(table["pf_active"]["coil"])
+    limits = {"current_limit_min": -3e4, "current_limit_max": 3e4}
+    table["pf_active"]["supply"] = [{"name": f"s{n}", **limits} for n in range(count)]
+    table["pf_active"]["circuit"] = [
+        {"connections": np.outer([1, -1], np.tile(row, 2)).tolist()}
+        for row in np.eye(count, dtype=int)
+    ]
+    (tmp_path / "iron.json").write_text(json.dumps(table))
+    machine, known = load_machine(tmp_path / "iron.json"), peer("static_diverted")["result"]
+    shape = Shape(boundary=np.c_[known["lcfs_R"], known["lcfs_Z"]].tolist())
+    with REFERENCE.precision():
+        full = FullIron(machine, REFERENCE)
+        assert full.operators.counts[2] > 0
+        for solenoid in (-6e3, 0):
+            assert full.boundary_shift(shape.target(64), 1e6, solenoid) < 5e-4
 
 
 def test_real_files_are_read_or_all_that_they_lack_is_named():

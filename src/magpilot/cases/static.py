@@ -65,8 +65,8 @@ def inverse(problem: Problem) -> Solution:
             "a shape and a current that the coils' limits allow."
         )
     found = describe(problem, problem.at_rest(state))
-    misses = polygons.distance(found.boundary, resample(shape.curve(), BOUNDARY_POINTS))
-    return Solution(problem, [found], boundary_error=float(np.sqrt((misses**2).mean())))
+    error = polygons.rms_distance(found.boundary, resample(shape.curve(), BOUNDARY_POINTS))
+    return Solution(problem, [found], boundary_error=error)
 
 
 def reconstruction(problem: Problem) -> Solution:

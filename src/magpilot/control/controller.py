@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from magpilot.control.signals import Measurements, Reference, Voltages
+from magpilot.control.signals import Measurements, Reference
 from magpilot.core import trees
 from magpilot.core.files import Arrays
+from magpilot.plasma.circuits import Voltages
 
 Parameters = dict[str, Float[Array, "row column"]]
 

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from magpilot.control.controller import Controller, Parameters
-from magpilot.control.signals import Measurements, Reference, Voltages
+from magpilot.control.signals import Measurements, Reference
+from magpilot.plasma.circuits import Voltages
 
 
 class Memory(eqx.Module):

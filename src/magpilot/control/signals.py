@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from magpilot.machine.description import Machine
+from magpilot.plasma.circuits import Voltages
 
 Measurements = Float[Array, " measurement"]
-Voltages = Float[Array, " supply"]
 
 
 class Reference(eqx.Module):

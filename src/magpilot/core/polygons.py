@@ -35,20 +35,24 @@ def without_repeats(polygon: Polygon) -> Polygon:
 
 
 def contains(polygon: Polygon, points: Points) -> Bool[np.ndarray, " point"]:
-    inside = np.zeros(len(points), bool)
-    for start, side in zip(polygon, edges(polygon), strict=True):
-        straddles = (start[1] > points[:, 1]) != (start[1] + side[1] > points[:, 1])
-        inside ^= straddles & (cross(side, points - start) * side[1] > 0)
-    return inside
+    is_above = polygon[:, 1] > points[:, 1:]
+    point, edge = np.nonzero(is_above != np.roll(is_above, -1, axis=1))
+    sides = edges(polygon)[edge]
+    is_crossed = cross(sides, points[point] - polygon[edge]) * sides[:, 1] > 0
+    return np.bincount(point[is_crossed], minlength=len(points)) % 2 == 1
 
 
 def distance(polygon: Any, points: Any, xp: ModuleType = np) -> Any:
     """From each point to the nearest edge. `xp` is NumPy or JAX's version of it."""
-    sides = edges(polygon, xp)
-    offsets = points[:, None] - polygon
-    along = xp.clip((offsets * sides).sum(-1) / ((sides**2).sum(-1) + 1e-14), 0, 1)
-    squared = ((offsets - along[..., None] * sides) ** 2).sum(-1).min(axis=1)
+    side_r, side_z = edges(polygon, xp).T
+    r, z = points[:, :1] - polygon[:, 0], points[:, 1:] - polygon[:, 1]
+    along = xp.clip((r * side_r + z * side_z) / (side_r**2 + side_z**2 + 1e-14), 0, 1)
+    squared = ((r - along * side_r) ** 2 + (z - along * side_z) ** 2).min(axis=1)
     return xp.sqrt(squared + 1e-16)  # Keeps the derivative finite on an edge.
+
+
+def rms_distance(polygon: Polygon, points: Points) -> float:
+    return float(np.sqrt(np.mean(distance(polygon, points) ** 2)))
 
 
 def distance_outside(polygon: Polygon, points: Points) -> Float[np.ndarray, " point"]:

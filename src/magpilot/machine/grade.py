@@ -12,8 +12,8 @@ class Grade:
     refinement: int  # of the grid, in each direction
     double_precision: bool
     passive_tolerance: float  # of the eddy currents that the modes span; 0 keeps every element
-    iron_modes: int
-    iron_images: int
+    least_iron_mode: float  # that is kept, beside the greatest
+    least_iron_image: float
     iron_clusters: int
     current_terms: int  # of the profile, with diffusion
     heat_terms: int  # of the temperature
@@ -31,8 +31,8 @@ TRAINING = Grade(
     refinement=1,
     double_precision=False,
     passive_tolerance=1e-3,
-    iron_modes=20,
-    iron_images=6,
+    least_iron_mode=0.02,
+    least_iron_image=1.5e-4,
     iron_clusters=96,
     current_terms=3,
     heat_terms=3,
@@ -45,8 +45,8 @@ REFERENCE = Grade(
     refinement=2,
     double_precision=True,
     passive_tolerance=0,
-    iron_modes=96,
-    iron_images=24,
+    least_iron_mode=1e-3,
+    least_iron_image=0,
     iron_clusters=400,
     current_terms=7,
     heat_terms=6,

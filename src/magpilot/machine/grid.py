@@ -35,19 +35,13 @@ def grid_arrays(wall: Points, refinement: int) -> Arrays:
     r, z = grid_lines(wall, refinement)
     outside = polygons.distance_outside(wall, node_positions(r, z)).reshape(len(z), len(r))
     cell = np.hypot(r[1] - r[0], z[1] - z[0])
-    wall_points = _wall_points(wall, 0.6 * cell)
-    along_r, along_z = (
-        _b_splines((column - lines[0]) / (lines[1] - lines[0]), len(lines))
-        for column, lines in zip(wall_points.T, (r, z), strict=True)
-    )
     return {
         "r": r,
         "z": z,
         # A cell that the wall cuts can still hold plasma, even if its centre is outside.
         "open_cells": outside < cell / 2,
         "wall": wall,
-        "wall_points": wall_points,
-        "wall_weights": (along_z[:, :, None] * along_r[:, None]).reshape(len(wall_points), -1).T,
+        "wall_points": _wall_points(wall, 0.6 * cell),
         "r_prefilter": _prefilter(len(r)),
         "z_prefilter": _prefilter(len(z)),
         **_plasma_green(r, z),
@@ -67,19 +61,14 @@ def _plasma_green(r: np.ndarray, z: np.ndarray) -> Arrays:
     spectrum = np.fft.rfft(periodic, axis=0).real / (count - 1)
     spectrum[[0, -1]] /= 2
     phases = np.pi * np.outer(np.arange(count), np.arange(count)) / (count - 1)
-    return {
-        "z_modes": np.concatenate([np.cos(phases), np.sin(phases)[1:-1]]),
-        "mode_inductance": np.concatenate([spectrum, spectrum[1:-1]]),
-    }
-
-
-def _b_splines(in_cells: np.ndarray, count: int) -> Float[np.ndarray, "point count+2"]:
-    return BSpline.design_matrix(in_cells, np.arange(-3, count + 3), 3).toarray()
+    modes = np.stack([np.cos(phases), np.sin(phases)], axis=1)
+    # XLA multiplies by a transpose far more slowly than by a copy of it.
+    return {"z_modes": modes, "z_sums": modes.reshape(-1, count).T, "mode_inductance": spectrum}
 
 
 def _prefilter(count: int) -> Float[np.ndarray, "count+2 count"]:
     """From values at the nodes to the coefficients of a uniform cubic B-spline."""
-    at_nodes = _b_splines(np.arange(count), count)
+    at_nodes = BSpline.design_matrix(np.arange(count), np.arange(-3, count + 3), 3).toarray()
     not_a_knot = np.zeros((2, count + 2))
     not_a_knot[0, :5] = not_a_knot[1, -5:] = [1, -4, 6, -4, 1]
     inverse = np.linalg.inv(np.r_[at_nodes, not_a_knot])[:, :count]

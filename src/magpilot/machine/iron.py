@@ -33,6 +33,8 @@ class IronModel:
     circuit_flux: Float[np.ndarray, "node circuit"]  # the medium's correction, Wb/A
     mode_flux: Float[np.ndarray, "node mode"]
     image_flux: Float[np.ndarray, "node image"]
+    mode_sizes: Float[np.ndarray, " mode"]  # in the sampled fields, beside the first's
+    image_sizes: Float[np.ndarray, " image"]  # of their inductance, likewise
     inductance: Float[np.ndarray, "circuit+mode circuit+mode"]  # to add to free space's
     mode_induction: Float[np.ndarray, "element 4 mode"]  # T, for unit flux linked by the mode
     sampled_induction: Float[np.ndarray, "element sample"]  # T
@@ -54,7 +56,7 @@ def reduce_iron(machine: Machine, iron: Iron, conductors: Conductors, mesh: Iron
     # At half of each element's greatest, the departure never exceeds the medium.
     medium = sampled.max(axis=1) / 2
     root_weight = np.sqrt(mesh.volumes * medium)[:, None, None]
-    patterns = _principal_patterns(mesh, medium, flux, changes)
+    patterns, mode_sizes = _principal_patterns(mesh, medium, flux, changes)
     modes = mesh.induction.T @ (root_weight * patterns).reshape(4 * len(medium), -1)
 
     loads = np.c_[circuits, plasma]
@@ -71,6 +73,8 @@ def reduce_iron(machine: Machine, iron: Iron, conductors: Conductors, mesh: Iron
         circuit_flux=circuit_flux,
         mode_flux=mode_flux,
         image_flux=plasma_flux @ (vectors[:, kept] / np.sqrt(values[kept])),
+        mode_sizes=mode_sizes,
+        image_sizes=values[kept] / values[-1],
         inductance=np.block(
             [[circuits.T @ circuit_flux, coupling], [coupling.T, modes.T @ mode_flux]]
         ),
@@ -81,8 +85,8 @@ def reduce_iron(machine: Machine, iron: Iron, conductors: Conductors, mesh: Iron
 
 def _principal_patterns(
     mesh: IronMesh, medium: Float[np.ndarray, " element"], flux: Nodal, changes: list[Nodal]
-) -> Fields:
-    """Orthonormal in the medium's energy.
+) -> tuple[Fields, Float[np.ndarray, " mode"]]:
+    """Orthonormal in the medium's energy, with their relative sizes.
 
     They must span H as well as B: any part of H that they leave out would drive flux through
     the medium as if the iron were not saturated.
@@ -98,7 +102,8 @@ def _principal_patterns(
     matrix = np.hstack(snapshots)
     values, vectors = np.linalg.eigh(matrix.T @ matrix)
     kept = np.flatnonzero(values > 1e-13 * values[-1])[::-1][:_MAX_MODES]
-    return (matrix @ (vectors[:, kept] / np.sqrt(values[kept]))).reshape(len(medium), 4, -1)
+    sizes = np.sqrt(values[kept])
+    return (matrix @ (vectors[:, kept] / sizes)).reshape(len(medium), 4, -1), sizes / sizes[0]
 
 
 def cluster_elements(

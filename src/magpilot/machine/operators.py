@@ -44,10 +44,10 @@ class Operators(eqx.Module):
     open_cells: Bool[Array, "z r"]  # those that can hold plasma
     wall: Float[Array, "vertex 2"]
     wall_points: Float[Array, "contact 2"]
-    wall_weights: Float[Array, "coefficient contact"]  # from a spline to its values there
     r_prefilter: Float[Array, "r+2 r"]
     z_prefilter: Float[Array, "z+2 z"]
-    z_modes: Float[Array, "fourier z"]
+    z_modes: Float[Array, "fourier 2 z"]  # cosines and sines
+    z_sums: Float[Array, "z fourier*2"]
     mode_inductance: Float[Array, "fourier r r"]  # H
 
     source_flux: Float[Array, "source z*r"]  # also the flux that 1 A in a cell links
@@ -163,7 +163,8 @@ def _with_iron(
     model = IronModel(
         **cached("iron", machine.model_dump_json(include=_MAGNETIC), _CODE, lambda: vars(reduce()))
     )
-    modes, images = model.mode_flux[:, : grade.iron_modes], model.image_flux[:, : grade.iron_images]
+    modes = model.mode_flux[:, model.mode_sizes > grade.least_iron_mode]
+    images = model.image_flux[:, model.image_sizes > grade.least_iron_image]
     correction = np.c_[model.circuit_flux, modes, images]
     circuits = len(conductors.resistance)
 

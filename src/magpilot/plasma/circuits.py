@@ -11,6 +11,7 @@ from magpilot.machine.operators import Operators
 from magpilot.plasma.flux_map import contract
 
 Sources = Float[Array, " source"]
+Voltages = Float[Array, " supply"]
 IronFlux = Float[Array, " iron"]  # linked by each of the iron's modes
 
 
@@ -37,7 +38,7 @@ class Circuits(eqx.Module):
         of_iron = inductance[operators.iron] @ followers
         reluctance = np.linalg.inv(of_iron) - np.eye(len(of_iron))
         arrays = (np.float64(step or 0), gain, followers, of_iron, reluctance)
-        return cls(*(jnp.asarray(array, operators.r.dtype) for array in arrays))
+        return cls(*jax.device_put([np.asarray(array, operators.r.dtype) for array in arrays]))
 
 
 class Currents(eqx.Module):

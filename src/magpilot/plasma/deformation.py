@@ -5,6 +5,7 @@ nearly of low rank, so one small Krylov space serves for every source at once.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,21 @@ from magpilot.plasma.equilibrium import Equilibrium, assess
 from magpilot.plasma.flux_map import Field, contract, plasma_flux
 
 _BLOCK = 32  # vectors
-_BLOCKS = 5
+_MOST_BLOCKS = 5
+_ENOUGH = 1e-4  # relative error
+
+
+class _Krylov(NamedTuple):
+    """Rows past those filled are zero."""
+
+    filled: Array
+    space: Float[Array, "vector cell"]
+    images: Float[Array, "vector cell"]
+    gain: Float[Array, "vector vector"]
+    wanted: Float[Array, "vector source+loop"]
+    amounts: Float[Array, "vector source+loop"]
+    escaped: Float[Array, "block cell"]  # the part of the last images that is outside the space
+    error: Float[Array, ""]
 
 
 def moved(operators: Operators, state: Equilibrium, flux_change: Field) -> Equilibrium:
@@ -61,19 +76,28 @@ def cell_responses(
     size = min(_BLOCK, len(first))
     leading = jnp.linalg.eigh(contract("an,bn->ab", weighed, weighed))[1][:, -size:]
 
-    def extend(carry: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], Array]:
-        space, block = carry
-        for _ in range(2):
-            block -= contract("ab,bn->an", contract("an,bn->ab", block, space), space)
-            block = jnp.linalg.qr(block.T)[0].T
-        image = jax.vmap(lambda c: by_flux(plasma_flux(operators, c.reshape(shape)).ravel()))(block)
-        return (jax.lax.dynamic_update_slice_in_dim(space, block, index * size, 0), image), image
+    def extend(old: _Krylov) -> _Krylov:
+        def with_block(array: Array, rows: Array, axis: int = 0) -> Array:
+            return jax.lax.dynamic_update_slice_in_dim(array, rows, old.filled, axis)
 
-    start = jnp.tile(zeros, (_BLOCKS * size, 1)), contract("ab,an->bn", leading, weighed)
-    (space, _), images = jax.lax.scan(extend, start, jnp.arange(_BLOCKS))
-    images = images.reshape(space.shape)
-    gain = contract("an,bn->ab", space, images)
-    amounts = jnp.linalg.solve(jnp.eye(len(gain)) - gain, contract("an,sn->as", space, first))
-    escaped = images[-size:] - contract("ab,an->bn", gain[:, -size:], space)
-    error = jnp.linalg.norm(contract("as,an->sn", (amounts * sizes)[-size:], escaped))
-    return first + contract("as,an->sn", amounts, images), error / jnp.linalg.norm(amounts * sizes)
+        block = jnp.linalg.qr(old.escaped.T)[0].T
+        block -= contract("ab,bn->an", contract("an,bn->ab", block, old.space), old.space)
+        block = jnp.linalg.qr(block.T)[0].T
+        image = jax.vmap(lambda c: by_flux(plasma_flux(operators, c.reshape(shape)).ravel()))(block)
+        space, images = with_block(old.space, block), with_block(old.images, image)
+        inside = contract("an,bn->ab", image, space)
+        gain = with_block(with_block(old.gain, contract("an,bn->ab", block, images)), inside.T, 1)
+        wanted = with_block(old.wanted, contract("an,sn->as", block, first))
+        amounts = jnp.linalg.solve(jnp.eye(len(gain)) - gain, wanted)
+        escaped = image - contract("ab,bn->an", inside, space)
+        last = jax.lax.dynamic_slice_in_dim(amounts * sizes, old.filled, size)
+        squared = contract("as,ab,bs->", last, contract("an,bn->ab", escaped, escaped), last)
+        error = jnp.sqrt(jnp.abs(squared)) / jnp.linalg.norm(amounts * sizes)
+        return _Krylov(old.filled + size, space, images, gain, wanted, amounts, escaped, error)
+
+    most = _MOST_BLOCKS * size
+    widths = len(zeros), len(zeros), most, len(first), len(first)
+    empty = (jnp.zeros((most, width), zeros.dtype) for width in widths)
+    start = _Krylov(jnp.array(0), *empty, contract("sa,sn->an", leading, weighed), zeros[0] + 1)
+    found = jax.lax.while_loop(lambda k: (k.filled < most) & (k.error > _ENOUGH), extend, start)
+    return first + contract("as,an->sn", found.amounts, found.images), found.error

@@ -18,6 +18,7 @@ from magpilot.plasma.circuits import (
     IronFlux,
     Response,
     Sources,
+    Voltages,
     iron_error,
 )
 from magpilot.plasma.equilibrium import Equilibrium, assess, improve, rigid_stiffness
@@ -28,8 +29,6 @@ from magpilot.plasma.profile import Profile
 from magpilot.plasma.state import Debts, PlasmaState, Spread
 from magpilot.plasma.topology import Landmarks
 from magpilot.plasma.transport import heated
-
-Voltages = Float[Array, " supply"]
 
 _MAX_PASSES = 100
 
@@ -103,7 +102,7 @@ class TimeStep(eqx.Module):
         guess: StepGuess,
         coupling: Coupling,
         voltages: Voltages,
-        stiffness: Float[Array, " 2"] | None,
+        stiffness: Float[Array, " 2"],
         landmarks: Landmarks | None = None,
     ) -> tuple[StepGuess, Equilibrium]:
         """Solve the circuits and Ohm's law exactly for this guess, then improve it."""

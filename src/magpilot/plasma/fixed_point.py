@@ -10,6 +10,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from magpilot.plasma.equilibrium import Equilibrium
+from magpilot.plasma.flux_map import contract
 
 Guess = TypeVar("Guess")
 
@@ -64,7 +65,7 @@ def _converge(one_pass: Any, guess: Any, *, tolerance: float, limit: int) -> Any
 
 def _mixing_weights(errors: Array, error: Array, used: Array) -> Float[Array, " memory"]:
     changes = (errors - error) * used[:, None]
-    gram = jnp.matmul(changes, changes.T, precision="highest")
+    gram = jnp.stack([contract("mn,n->m", changes, row) for row in changes])  # a product is slower
     ridge = jnp.diag(gram) * jnp.finfo(gram.dtype).eps ** 0.6 + ~used + 1e-30
     return jnp.linalg.solve(gram + jnp.diag(ridge), -(changes * error).sum(axis=1))
 

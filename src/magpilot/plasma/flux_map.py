@@ -27,10 +27,9 @@ def stored(values: Array) -> Array:
 def plasma_flux(operators: Operators, cell_currents: Field) -> Field:
     """In free space. The iron's share comes with the sources."""
     # In these orders a batch stays ahead of R, so that no product has to transpose its rows.
-    spectrum = jnp.matmul(operators.z_modes, cell_currents, precision="highest")
-    by_mode = ((1,), (1,)), ((0,), (0,))
-    spectrum = jax.lax.dot_general(spectrum, operators.mode_inductance, by_mode, "highest")
-    return jnp.matmul(operators.z_modes.T, spectrum, precision="highest")
+    spectrum = contract("fcz,zr->fcr", operators.z_modes, cell_currents)
+    spectrum = jnp.matmul(spectrum, operators.mode_inductance, precision="highest")
+    return contract("zf,fr->zr", operators.z_sums, spectrum.reshape(-1, len(operators.r)))
 
 
 def source_flux(operators: Operators, sources: Float[Array, " source"]) -> Field:
@@ -89,10 +88,14 @@ class FluxMap(eqx.Module):
         )(cells.astype(jnp.int32))
         weights = _basis(in_cells - cells, order)
         weights /= jnp.stack([self.spacing**n for n in range(order + 1)], axis=1)[..., None]
-        along_r = (patches[:, None] * weights[:, 0, :, None]).sum(axis=-1)
-        # Written out, this sum fuses with its neighbours. A reduction would be ten times slower.
-        first, *others = (along_r[:, :, None, n] * weights[:, 1, None, :, n] for n in range(4))
-        return sum(others, first)
+        along_r = _dot(patches[:, None], weights[:, 0, :, None])
+        return _dot(along_r[:, :, None], weights[:, 1, None])
+
+
+def _dot(first: Float[Array, "... 4"], second: Float[Array, "... 4"]) -> Array:
+    """Written out, this sum fuses with its neighbours. A reduction would be ten times slower."""
+    head, *others = (first[..., n] * second[..., n] for n in range(4))
+    return sum(others, head)
 
 
 # Coefficients of 1, t, t^2 and t^3 in the four B-splines and their first two derivatives.

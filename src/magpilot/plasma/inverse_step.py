@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from magpilot.machine.operators import Operators
-from magpilot.plasma.circuits import Circuits, Sources
+from magpilot.plasma.circuits import Circuits, Sources, Voltages
 from magpilot.plasma.equilibrium import Equilibrium, rigid_shifts
-from magpilot.plasma.evolution import StepGuess, TimeStep, Voltages
+from magpilot.plasma.evolution import StepGuess, TimeStep
 from magpilot.plasma.fixed_point import converge
 from magpilot.plasma.flux_map import contract, plasma_flux, plasma_linkage
 from magpilot.plasma.freedom import Freedom

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -35,7 +36,7 @@ class Profile(eqx.Module):
 
     @classmethod
     def of(cls, form: Form, r0: Any) -> "Profile":
-        return cls(form, jnp.asarray(r0), jnp.zeros_like(r0))
+        return cls(form, *jax.device_put((r0, 0 * r0)))
 
     @property
     def corrections(self) -> Float[Array, " term-1"]:

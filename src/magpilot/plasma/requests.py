@@ -20,8 +20,7 @@ class Request(eqx.Module):
 
     def boundary_misses(self, boundaries: Float[np.ndarray, "time point 2"]) -> np.ndarray:
         """For stacked requests: the boundary error at each time, in m."""
-        distances = list(map(polygons.distance, boundaries, np.asarray(self.target.boundary)))
-        return np.sqrt(np.square(distances).mean(axis=1))
+        return np.array([*map(polygons.rms_distance, boundaries, np.asarray(self.target.boundary))])
 
 
 def interpolate(times: np.ndarray, known_times: np.ndarray, values: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from pydantic import Field, model_serializer, model_validator
 from scipy.constants import mu_0
@@ -62,7 +62,7 @@ class ProfileSettings(Settings):
 
     def build(self, machine: Machine, end: int) -> Profile:
         r0 = np.float64(self.r0 or polygons.centroid(machine.wall_polygon)[0])
-        form: Form = Parametric(*jnp.array([self.alpha[end], self.beta[end], self.gamma[end]]))
+        form: Form = Parametric(*np.array([self.alpha, self.beta, self.gamma], float)[:, end])
         if self.p_prime and self.ff_prime:
             terms = np.array([self.p_prime, self.ff_prime]) * [[r0], [1 / (mu_0 * r0)]]
             form = Tabulated.through(np.array(self.psi_n or np.linspace(0, 1, len(terms.T))), terms)
@@ -116,12 +116,13 @@ class PlasmaSettings(Settings):
 
     def at_end(self, machine: Machine, end: int) -> tuple[Profile, Physics]:
         """With the lowest of every range if `end` is 0, and the highest if it is 1."""
-        values = {name: jnp.array(ends, float)[end] for name, ends in self.transport}
-        transport = Transport(**values, r_b_toroidal=jnp.asarray(np.float64(self.r_b_toroidal)))
+        values = {name: np.float64(ends[end]) for name, ends in self.transport}
+        transport = Transport(**values, r_b_toroidal=np.float64(self.r_b_toroidal))
         a, b = self.resistivity.a[end], self.resistivity.b
-        return self.profile.build(machine, end), Physics(
+        physics = Physics(
             diffuses=self.model != "lumped",
-            resistivity=jnp.array([a, b[end], 1] if b else [a, 1, 0], float),
-            non_inductive=jnp.array(self.non_inductive, float)[end],
+            resistivity=np.array([a, b[end], 1] if b else [a, 1, 0], float),
+            non_inductive=np.float64(self.non_inductive[end]),
             transport=transport if self.model == "transport" else None,
         )
+        return jax.device_put((self.profile.build(machine, end), physics))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from magpilot.machine.operators import Operators
-from magpilot.plasma.flux_map import Field, FluxMap, contract, differences
+from magpilot.plasma.flux_map import Field, FluxMap, differences
 
 
 class Landmarks(eqx.Module):
@@ -97,7 +97,7 @@ def search(operators: Operators, flux_map: FluxMap, centre: Float[Array, " 2"]) 
         axis=1
     )
     necks = _necks(heights, operators.z - nulls[0, 1])
-    wall_flux = contract("n,nw->w", flux_map.coefficients.ravel(), operators.wall_weights)
+    wall_flux = flux_map(wall)
     # Two rows nearer the axis, the plasma is surely higher than where it touches.
     row = (wall[:, 1] - operators.z[0]) / operators.spacing[1] - 2 * jnp.sign(
         wall[:, 1] - nulls[0, 1]

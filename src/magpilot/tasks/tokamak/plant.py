@@ -5,7 +5,8 @@ from typing import Any, Protocol
 import equinox as eqx
 from jaxtyping import Array, Bool, Float, Int
 
-from magpilot.control.signals import Measurements, Voltages
+from magpilot.control.signals import Measurements
+from magpilot.plasma.circuits import Voltages
 from magpilot.plasma.flux_map import FluxMap
 from magpilot.plasma.target import Target
 from magpilot.plasma.topology import Topology

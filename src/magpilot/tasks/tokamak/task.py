@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from magpilot.control.signals import Measurements, Reference, Voltages
+from magpilot.control.signals import Measurements, Reference
 from magpilot.core import polygons, trees
+from magpilot.plasma.circuits import Voltages
 from magpilot.tasks.task import Key, Outcome, Status
 from magpilot.tasks.tokamak.errors import ERRORS, Goal, mean_square
 from magpilot.tasks.tokamak.plant import Plant, Signals

@@ -9,12 +9,12 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int
 
-from magpilot.control.signals import Layout, Voltages
+from magpilot.control.signals import Layout
 from magpilot.machine.description import Machine
 from magpilot.machine.grade import Grade
 from magpilot.machine.operators import Operators, build_operators
 from magpilot.plasma import surfaces
-from magpilot.plasma.circuits import Circuits
+from magpilot.plasma.circuits import Circuits, Voltages
 from magpilot.plasma.equilibrium import Equilibrium
 from magpilot.plasma.evolution import advance
 from magpilot.plasma.flux_map import centroid
