@@ -52,7 +52,7 @@ def sample(run, changes, grade, count):
 
     def one(number):
         with grade.precision():
-            state, seen = start(task, evaluation_key(7), np.asarray(number), np.asarray(False))
+            state, seen = start(task, evaluation_key(7), number)
             plasma, status = state.plant.plasma, int(episode(task, controller, state, seen))
         a, b, _ = plasma.physics.resistivity.tolist()
         drawn = {

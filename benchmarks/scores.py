@@ -29,6 +29,14 @@ def magpilot(*arguments):
     subprocess.run([program, *map(str, arguments)], check=True, stdout=sys.stderr)
 
 
+def score_cells(path):
+    scores = json.loads(path.read_text())
+    errors = [(scores[f"{column}_rmse"], factor) for column, factor in COLUMNS.items()]
+    failures = "".join(f"; {count} `{cause}`" for cause, count in scores["failures"].items())
+    cells = ["" if error is None else f"{factor * error:.2g}" for error, factor in errors]
+    return [f"{scores['completed']} of {scores['episodes']}{failures}", *cells]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default="runs/scores", help="finished runs are kept")
@@ -39,12 +47,8 @@ def main():
             overrides = overrides + ["--resume"] * run.exists()
             magpilot("train", task, "--agent", agent, "--seed", seed, "--out", run, *overrides)
             magpilot("report", run)
-        scores = json.loads((run / "evaluation.json").read_text())
-        errors = [(scores[f"{column}_rmse"], factor) for column, factor in COLUMNS.items()]
-        failures = "".join(f"; {count} `{cause}`" for cause, count in scores["failures"].items())
-        cells = [name, agent, seed, f"{scores['completed']} of {scores['episodes']}{failures}"]
-        cells += ["" if error is None else f"{factor * error:.2g}" for error, factor in errors]
-        print("|", " | ".join(map(str, cells)), "|", flush=True)
+        cells = [name, agent, str(seed), *score_cells(run / "evaluation.json")]
+        print("|", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,13 +8,10 @@ import os
 os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # Before JAX counts the cores.
 
 import argparse
-import json
-import subprocess
 import tempfile
-import time
-from pathlib import Path
 
 import equinox as eqx
+import gymnasium as gym
 import jax
 import numpy as np
 import pytest
@@ -22,6 +19,7 @@ import tomlkit
 from peers import data_file, peer, peer_case, peer_evolution, peer_machine, written
 
 import magpilot
+from benchmarks.timing import median_rate, run_peer
 from magpilot.core import polygons, trees
 from magpilot.machine.grade import REFERENCE, TRAINING
 from magpilot.tasks.catalogue import load_scenario
@@ -35,22 +33,10 @@ def run(task, states, voltages):
     return jax.lax.scan(jax.vmap(lambda state, volts: task.step(state, volts)), states, voltages)[1]
 
 
-def median_rate(steps, work):
-    jax.block_until_ready(work())
-    seconds = []
-    while len(seconds) < 3 or sum(seconds) < 3:
-        started = time.perf_counter()
-        jax.block_until_ready(work())
-        seconds.append(time.perf_counter() - started)
-    return steps / np.median(seconds)
-
-
 def compiled_rate(scenario, grade, size, steps=40, kicks=0.05):
     with grade.precision():
         task = scenario.task(grade)
-        starts = (
-            start(task, training_key(0), np.asarray(n), np.asarray(False)) for n in range(size)
-        )
+        starts = (start(task, training_key(0), n) for n in range(size))
         states = jax.device_put(trees.stack([state for state, _ in starts]))
         noise = np.random.default_rng(0).normal(size=(steps, size, len(scenario.voltage_limits)))
         voltages = task.schedule.voltages[:steps, None] + kicks * scenario.voltage_limits * noise
@@ -70,6 +56,21 @@ def environment_rate(scenario, size):
         return seen
 
     return median_rate(task.steps * size, episode)
+
+
+def gymnasium_rate(size):
+    """Feed-forward alone, with the restarts that follow."""
+    name = "magpilot/WestXpointEvolve-v0"
+    environment = gym.make_vec(name, size) if size > 1 else gym.make(name)
+    environment.reset(seed=0)
+
+    def steps():
+        for _ in range(400):
+            ended = environment.step(np.zeros(environment.action_space.shape, "f"))[2:4]
+            if size == 1 and any(ended):
+                environment.reset()
+
+    return median_rate(400 * size, steps)
 
 
 def peer_scenario(machine_file):
@@ -101,23 +102,17 @@ def our_solves(machine_file):
         print(f"Test machine, {case['mode']}: {seconds:.4f} s, {1e3 * miss:.2f} mm", flush=True)
     print(f"Test machine, linearisation: {1 / median_rate(1, found.linearise):.4f} s")
     no_plasma = direct | {"coil_currents": {"PF3U": 2e4}}
-    rate = median_rate(
-        1, lambda: pytest.raises(magpilot.ConvergenceError, magpilot.solve, no_plasma)
-    )
-    print(f"Test machine, currents that hold no plasma: refused in {1 / rate:.2f} s")
+
+    def refuse():
+        with pytest.raises(magpilot.ConvergenceError):
+            magpilot.solve(no_plasma)
+
+    print(f"Test machine, currents that hold no plasma: {1 / median_rate(1, refuse):.2f} s")
     case = peer_evolution(peer("evolve_diverted_vde"), machine_file)
     steps = round(case["evolution"]["duration"] / case["evolution"]["step"])
     print(
         f"Test machine, solve's evolution: {median_rate(steps, lambda: magpilot.solve(case)):.0f}"
     )
-
-
-def run_peer(python, script, *arguments):
-    command = [python, Path(__file__).resolve().with_name(script), *map(str, arguments)]
-    with tempfile.TemporaryDirectory() as folder:
-        output = subprocess.run(command, check=True, capture_output=True, text=True, cwd=folder)
-    result = json.loads(next(line for line in output.stdout.splitlines() if line.startswith('{"')))
-    print(script, *arguments[-2:], {key: value for key, value in result.items() if key != "Ip"})
 
 
 def main():
@@ -133,6 +128,8 @@ def main():
     for size in (64, 1):
         rate = environment_rate(load_scenario("west-xpoint-evolve"), size)
         print(f"WEST, diffusion, environment, batch {size}: {rate:,.0f}", flush=True)
+    for size in (64, 1):
+        print(f"WEST, diffusion, Gymnasium, batch {size}: {gymnasium_rate(size):,.0f}", flush=True)
     if not peers:
         return
     with tempfile.TemporaryDirectory() as folder:
@@ -143,9 +140,10 @@ def main():
             print(f"Test machine, {grade.name}, batch {size}: {rate:,.0f}", flush=True)
         our_solves(machine_file)
     data = data_file("peers/testmachine")
-    run_peer(peers, "peer_freegsnke.py", "speed", data, 65, 65)
-    run_peer(peers, "peer_freegsnke.py", "statics", data, 33, 33)
-    run_peer(peers, "peer_tokamaker.py", data)
+    for job in (("speed", data, 65, 65), ("statics", data, 33, 33)):
+        result = run_peer(peers, "peer_freegsnke.py", *job)
+        print("FreeGSNKE", job[2:], {key: value for key, value in result.items() if key != "Ip"})
+    print("TokaMaker", run_peer(peers, "peer_tokamaker.py", data))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from magpilot.tasks.environment import TaskEnvironment
+from magpilot.tasks.environment import ANYWHERE, Stretch, TaskEnvironment
 from magpilot.tasks.task import Status, evaluation_key
 
 
@@ -27,7 +27,7 @@ def random_voltage_episodes(task, episodes, seed, size=8):
     """Count the outcomes. Each supply jumps between its limits, or anywhere between them."""
     random, limits = np.random.default_rng(seed), np.asarray(task.plant.voltage_limits)
     environment, outcomes = (
-        TaskEnvironment(task, size, evaluation_key(seed), anywhere=True),
+        TaskEnvironment(task, size, evaluation_key(seed), lambda _: Stretch(ANYWHERE)),
         Counter(),
     )
     environment.reset()

@@ -154,7 +154,7 @@ def test_a_loaded_controller_acts_on_raw_measurements(run):
 
 
 def test_a_lost_plasma_does_not_stop_the_others_teaching(task):
-    agent = GradientAgent(load_scenario(task), GradientSettings())
+    agent = GradientAgent(load_scenario(task), GradientSettings(), None)
     state = agent.start(0)
     for group in state.groups:
         group.state.plant.requests[0] = np.nan

@@ -41,7 +41,7 @@ def task(scenario):
 
 
 def first_state(task, number=0):
-    return start(task, training_key(0), np.asarray(number), np.asarray(False))[0]
+    return start(task, training_key(0), number)[0]
 
 
 def planned_voltages(task):

@@ -3,24 +3,31 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from magpilot.core.errors import ConvergenceError, InputError, MagpilotError
+from magpilot.core.errors import ConvergenceError, InputError, MagpilotError, TrainingError
 from magpilot.core.progress import Progress
+from magpilot.tasks.built_in import list_tasks
+from magpilot.tasks.gym.registration import register
 
 if TYPE_CHECKING:
     from magpilot.assessment.evaluation import evaluate
+    from magpilot.assessment.recording import record
     from magpilot.assessment.report import report
     from magpilot.cases.solve import solve
     from magpilot.runs.run import load
-    from magpilot.tasks.catalogue import list_tasks, new
+    from magpilot.tasks.catalogue import new
+    from magpilot.training.distil import distil
+    from magpilot.training.search import search
     from magpilot.training.train import train
 
 # Imported on first use, so that each job waits only for the libraries that it needs.
 _HOMES = {
+    "distil": "training.distil",
     "evaluate": "assessment.evaluation",
-    "list_tasks": "tasks.catalogue",
     "load": "runs.run",
     "new": "tasks.catalogue",
+    "record": "assessment.recording",
     "report": "assessment.report",
+    "search": "training.search",
     "solve": "cases.solve",
     "train": "training.train",
 }
@@ -29,14 +36,20 @@ __all__ = [
     "InputError",
     "MagpilotError",
     "Progress",
+    "TrainingError",
+    "distil",
     "evaluate",
     "list_tasks",
     "load",
     "new",
+    "record",
     "report",
+    "search",
     "solve",
     "train",
 ]
+
+register()
 
 
 def __getattr__(name: str) -> Any:

@@ -1,11 +1,19 @@
 """What the training loop needs of an agent."""
 
+import abc
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
 
 from magpilot.control.controller import Controller
-from magpilot.core.settings import Settings
-from magpilot.tasks.tokamak.scenario import Scenario
+from magpilot.control.integrals import INTEGRALS
+from magpilot.core.settings import Settings, one_of
+from magpilot.tasks.catalogue import AnyScenario
+
+Widths = Annotated[list[Annotated[int, Field(ge=1, le=2048)]], Field(min_length=1, max_length=8)]
+Integral = Annotated[str, one_of("integral effect", [*INTEGRALS, "none"])]
 
 
 @dataclass(frozen=True)
@@ -16,19 +24,47 @@ class Round:
     metrics: dict[str, float]  # the same names each time; NaN where there is no value
 
 
-class Agent(Protocol):
+@dataclass(frozen=True)
+class Expert:
+    """A trained controller, and the task that it was trained for."""
+
+    scenario: AnyScenario
+    controller: Controller
+
+
+# From a run's folder, and the key that names it. Its signals are those of the task in hand.
+OpenExpert = Callable[[str, str], Expert]
+
+
+class Agent(abc.ABC):
     """All that changes is in the state, a pytree of arrays, so storing that is enough to resume."""
 
     summary: ClassVar[str]
     settings_type: ClassVar[type[Settings]]
-    controller_type: ClassVar[type[Controller]]
+    controller_type: ClassVar[type[Controller] | None]  # None for the task's neural one
     default_minutes: ClassVar[float]
+    needs_gradients: ClassVar[bool]
 
-    def __init__(self, scenario: Scenario, settings: Any) -> None: ...
+    @abc.abstractmethod
+    def __init__(self, scenario: Any, settings: Any, open_expert: OpenExpert) -> None:
+        """Whatever cannot work is refused here."""
 
+    def check_start(self) -> None:  # noqa: B027
+        """Refuse any fault in the files that only the first round reads."""
+
+    @abc.abstractmethod
     def start(self, seed: int) -> Any: ...
 
-    def learn(self, state: Any, progress: float) -> tuple[Any, Round]:
-        """`progress` goes from 0 to 1 over the training."""
+    @abc.abstractmethod
+    def prepare(self, state: Any) -> None:
+        """Compile what `learn` needs. This is off the clock, and must teach nothing."""
 
+    @abc.abstractmethod
+    def learn(self, state: Any, progress: float) -> tuple[Any, Round]:
+        """`progress` goes from 0 to 1 over the training. The given state stays valid."""
+
+    @abc.abstractmethod
     def controller(self, state: Any) -> Controller: ...
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of any environments."""

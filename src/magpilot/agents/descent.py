@@ -4,7 +4,7 @@ The controller sees only measurements and references. The loss sees the true sta
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from pydantic import Field
 
-from magpilot.agents.agent import Round
+from magpilot.agents.agent import Agent, Round
 from magpilot.agents.soap import Soap
 from magpilot.control.controller import Controller, Parameters
 from magpilot.core import trees
@@ -50,8 +50,10 @@ class DescentState(eqx.Module):
     key: Key
 
 
-class Descent:
+class Descent(Agent):
     """The part of an agent that learns. It changes only the controller's `parameters`."""
+
+    needs_gradients: ClassVar[bool] = True
 
     def __init__(self, task: Task, untrained: Controller, settings: DescentSettings) -> None:
         self._task, self._untrained, self._settings = task, untrained, settings
@@ -72,7 +74,10 @@ class Descent:
         return DescentState(learner, groups, np.full(settings.groups, settings.plasmas), key)
 
     def controller(self, state: DescentState) -> Controller:
-        return eqx.tree_at(lambda c: c.parameters, self._untrained, state.learner.parameters)
+        return self._untrained.having(state.learner.parameters)
+
+    def prepare(self, state: DescentState) -> None:
+        self.learn(state, 0.0)
 
     def learn(self, state: DescentState, progress: float) -> tuple[DescentState, Round]:
         settings, controller = self._settings, self.controller(state)
@@ -104,8 +109,8 @@ class Descent:
         )
 
     def _episode(self, key: Key, group: int, number: int) -> Episode:
-        number_of_all = jnp.asarray(number * self._settings.groups + group)
-        state, observation = environment.start(self._task, key, number_of_all, jnp.asarray(True))
+        number_of_all = number * self._settings.groups + group
+        state, observation = environment.start(self._task, key, number_of_all, environment.ANYWHERE)
         return Episode(state, observation, self._untrained.initial_memory())
 
 
@@ -115,7 +120,7 @@ def _window(
     parameters: Parameters, controller: Controller, task: Task, episodes: Episode, length: int
 ) -> tuple[Float[Array, ""], Any]:
     """The mean loss. Extras: the episodes, which are over, and each metric's sum and count."""
-    controller = eqx.tree_at(lambda c: c.parameters, controller, parameters)
+    controller = controller.having(parameters)
 
     def step_one(first: Episode, episode: Episode, is_lost: Bool[Array, ""]) -> Any:
         # A lost plasma marks time at its start, since one NaN would spoil the whole batch.
@@ -164,6 +169,8 @@ def _update(learner: Learner, gradients: tuple[Parameters, ...], rate: Float[Arr
         parts = [
             share * jnp.nan_to_num(g[name]) for share, g in zip(shares, gradients, strict=True)
         ]
-        optimiser[name], ascent = learner.optimiser[name].update(sum(parts) / (size + 1e-30))
+        optimiser[name], ascent = learner.optimiser[name].update(
+            sum(parts) / (size + 1e-30), every=5, inertia=0.8, memory=0.97
+        )
         parameters[name] = matrix - rate * jnp.minimum(optimiser[name].count / _WARM_UP, 1) * ascent
     return Learner(parameters, optimiser, size)

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from pydantic import Field
 from scipy import linalg
 
+from magpilot.agents.agent import OpenExpert
 from magpilot.agents.descent import Descent, DescentSettings
 from magpilot.control.controller import Controller
 from magpilot.control.estimation import Estimator
@@ -43,10 +44,10 @@ class PidSettings(DescentSettings):
 class PidAgent(Descent):
     summary: ClassVar[str] = "The classical baseline: feed-forward and decoupled PID loops."
     settings_type: ClassVar[type[Settings]] = PidSettings
-    controller_type: ClassVar[type[Controller]] = PidController
+    controller_type: ClassVar[type[Controller] | None] = PidController
     default_minutes: ClassVar[float] = 2.0
 
-    def __init__(self, scenario: Scenario, settings: PidSettings) -> None:
+    def __init__(self, scenario: Scenario, settings: PidSettings, _: OpenExpert) -> None:
         task = scenario.task(TRAINING)
         super().__init__(task, _untuned_controller(scenario, task), settings)
 

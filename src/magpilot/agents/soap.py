@@ -13,9 +13,7 @@ from jaxtyping import Array, Float, Int
 
 Matrix = Float[Array, "row column"]
 
-_MOMENTUM = 0.8
-_MEMORY = 0.97
-_BASIS_EVERY = 5  # updates
+_FIRST_BASES = 5  # updates, at each of which they are renewed
 
 
 class Soap(eqx.Module):
@@ -32,11 +30,17 @@ class Soap(eqx.Module):
         rows, columns = (jnp.eye(size, dtype=matrix.dtype) for size in matrix.shape)
         return cls(jnp.int32(0), 0 * matrix, 0 * matrix, (0 * rows, 0 * columns), (rows, columns))
 
-    def update(self, gradient: Matrix) -> tuple["Soap", Matrix]:
-        """The next state, and the direction of ascent, with entries of order 1."""
+    def update(
+        self, gradient: Matrix, every: int, inertia: float, memory: float
+    ) -> tuple["Soap", Matrix]:
+        """The next state, and the direction of ascent, with entries of order 1.
+
+        The bases are renewed `every` so many updates. The mean keeps `inertia` of itself at each
+        update, and the second moments keep `memory`.
+        """
         covariances = (
-            _MEMORY * self.covariances[0] + gradient @ gradient.T,
-            _MEMORY * self.covariances[1] + gradient.T @ gradient,
+            memory * self.covariances[0] + gradient @ gradient.T,
+            memory * self.covariances[1] + gradient.T @ gradient,
         )
 
         def new_bases() -> Any:
@@ -44,15 +48,15 @@ class Soap(eqx.Module):
             to_left, to_right = left.T @ self.bases[0], self.bases[1].T @ right
             return (left, right), to_left**2 @ self.variance @ to_right**2
 
-        is_due = (self.count % _BASIS_EVERY == 0) | (self.count < _BASIS_EVERY)
+        is_due = (self.count % every == 0) | (self.count < _FIRST_BASES)
         (left, right), variance = jax.lax.cond(
             is_due, new_bases, lambda: (self.bases, self.variance)
         )
         count = self.count + 1
-        momentum = _MOMENTUM * self.momentum + (1 - _MOMENTUM) * gradient
-        variance = _MEMORY * variance + (1 - _MEMORY) * (left.T @ gradient @ right) ** 2
-        spread = jnp.sqrt(variance / (1 - _MEMORY**count))
+        momentum = inertia * self.momentum + (1 - inertia) * gradient
+        variance = memory * variance + (1 - memory) * (left.T @ gradient @ right) ** 2
+        spread = jnp.sqrt(variance / (1 - memory**count))
         # The floor keeps directions that only rounding has excited from taking whole steps.
         whitened = (left.T @ momentum @ right) / (spread + 1e-4 * spread.max() + 1e-20)
-        direction = left @ whitened @ right.T / (1 - _MOMENTUM**count)
+        direction = left @ whitened @ right.T / (1 - inertia**count)
         return Soap(count, momentum, variance, covariances, (left, right)), direction

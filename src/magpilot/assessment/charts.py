@@ -1,42 +1,23 @@
-"""The report's charts, drawn with Matplotlib."""
+"""The charts of a tokamak's episodes."""
 
-import base64
-import io
-from collections.abc import Iterable
-
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator
 from numpy.typing import ArrayLike
 
+from magpilot.assessment import figures
 from magpilot.assessment.evaluation import Evaluation
 from magpilot.core import polygons
-from magpilot.core.style import ACHIEVED, LIMIT, REQUESTED, STYLE
-
-# Title, and the factor from SI, of each error.
-ERROR_UNITS = {
-    "boundary": ("Boundary error (mm)", 1e3),
-    "plasma_current": ("Current error (kA)", 1e-3),
-    "x_point": ("X-point error (mm)", 1e3),
-    "elongation": ("Elongation error", 1.0),
-    "minor_radius": ("Minor radius error (mm)", 1e3),
-}
+from magpilot.core.style import ACHIEVED, LIMIT, REQUESTED
 
 
-def charts(evaluation: Evaluation, metrics: dict[str, np.ndarray]) -> dict[str, str]:
-    """Each as a data URL, by name."""
-    with mpl.rc_context(STYLE):
-        figures = {
-            "traces": _traces(evaluation),
-            "coil_currents": _coils(evaluation, "coil_currents"),
-            "voltages": _coils(evaluation, "voltages"),
-            "rewards": _rewards(evaluation),
-        }
-        if metrics:
-            figures["learning"] = _learning(metrics)
-        return {name: _data_url(figure) for name, figure in figures.items()}
+def episode_charts(evaluation: Evaluation) -> dict[str, Figure]:
+    return {
+        "traces": _traces(evaluation),
+        "coil_currents": _coils(evaluation, "coil_currents"),
+        "voltages": _coils(evaluation, "voltages"),
+        "rewards": _rewards(evaluation),
+    }
 
 
 def draw_episodes(axes: Axes, times: np.ndarray, values: ArrayLike) -> None:
@@ -66,7 +47,7 @@ def _traces(evaluation: Evaluation) -> Figure:
     }
     if not traces["x_point_error"].count():
         del panels["X-point error (mm)"]
-    figure, all_axes = _panels(panels, "Time (ms)")
+    figure, all_axes = figures.panels(panels, "Time (ms)")
     for axes, (achieved, requested) in zip(all_axes, panels.values(), strict=True):
         draw_episodes(axes, times[1:], achieved)
         if requested is not None:
@@ -84,7 +65,7 @@ def _coils(evaluation: Evaluation, name: str) -> Figure:
     if name == "voltages":
         names = scenario.machine.supply_names
         unit, factor, limits = "V", 1.0, np.outer([-1, 1], scenario.voltage_limits)
-    figure, all_axes = _panels([f"{coil} ({unit})" for coil in names], "Time (ms)")
+    figure, all_axes = figures.panels([f"{coil} ({unit})" for coil in names], "Time (ms)")
     for coil, axes in enumerate(all_axes):
         draw_episodes(axes, scenario.times[1:], factor * evaluation.traces[name][..., coil])
         planned = factor * getattr(goals, name)[:, coil]
@@ -101,47 +82,9 @@ def _rewards(evaluation: Evaluation) -> Figure:
         for name, part in reward.in_use.items()
         if traces[f"{name}_score"].count()
     }
-    figure, all_axes = _panels(panels, "Time (ms)")
+    figure, all_axes = figures.panels(panels, "Time (ms)")
     for axes, values in zip(all_axes, panels.values(), strict=True):
         draw_episodes(axes, evaluation.scenario.times[1:], values)
     for axes in all_axes[1:]:
         axes.set_ylim(0, 1.03)
     return figure
-
-
-def _learning(metrics: dict[str, np.ndarray]) -> Figure:
-    panels = {"Loss": metrics["loss"]} | {
-        title: factor * metrics[f"{name}_rmse"]
-        for name, (title, factor) in ERROR_UNITS.items()
-        if np.isfinite(metrics.get(f"{name}_rmse", np.nan)).any()
-    }
-    figure, all_axes = _panels(panels, "Training time (s)")
-    for axes, values in zip(all_axes, panels.values(), strict=True):
-        axes.semilogy(
-            metrics["seconds"],
-            values,
-            color=ACHIEVED,
-            linewidth=0.7,
-            marker="." if len(values) < 30 else "",
-        )
-        axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}")
-        axes.minorticks_off()
-    return figure
-
-
-def _panels(titles: Iterable[str], x_label: str) -> tuple[Figure, list[Axes]]:
-    titles = list(titles)
-    rows = -(-len(titles) // 4)
-    figure = Figure((11.5, 2.3 * rows))
-    # Fixed margins: a layout engine would draw everything twice.
-    figure.subplots_adjust(0.05, 0.2 / rows, 0.985, 1 - 0.12 / rows, 0.3, 0.5)
-    all_axes = [figure.add_subplot(rows, 4, n + 1, title=title) for n, title in enumerate(titles)]
-    for axes in all_axes[-4:]:
-        axes.set_xlabel(x_label)
-    return figure, all_axes
-
-
-def _data_url(figure: Figure) -> str:
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=140, metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,7 +16,7 @@ from magpilot.core.files import Arrays
 from magpilot.core.progress import Progress
 from magpilot.machine.grade import REFERENCE
 from magpilot.tasks.environment import TaskEnvironment
-from magpilot.tasks.task import Key, Status, evaluation_key
+from magpilot.tasks.task import Key, Status
 from magpilot.tasks.tokamak.scenario import Scenario
 from magpilot.tasks.tokamak.task import TokamakTask
 
@@ -27,11 +28,18 @@ _DIMENSIONS = {
     "x_points": ("side", "rz"),
     "coil_currents": ("coil",),
     "voltages": ("supply",),
+    "measurements": ("measurement",),
+    "actions": ("action",),
 }
 
 
 def run_episodes(
-    scenario: Scenario, controller: Controller, count: int, seed: int, progress: Progress
+    scenario: Scenario,
+    controller: Controller,
+    count: int,
+    key: Key,
+    progress: Progress,
+    with_signals: bool = False,
 ) -> xr.Dataset:
     """Traces by episode and time, which are NaN after an episode's end."""
     with REFERENCE.precision():
@@ -47,9 +55,11 @@ def run_episodes(
             done[batch] = step / task.steps
             progress.advance(float(done.mean()), {})
 
-        key = jax.random.fold_in(evaluation_key(seed), batch)
+        own = jax.random.fold_in(key, batch)
         with REFERENCE.precision():  # Each thread has its own setting.
-            return _run_batch(task, controller, key, int(sizes[batch]), frames, on_step)
+            return _run_batch(
+                task, controller, own, int(sizes[batch]), frames, on_step, with_signals
+            )
 
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         try:
@@ -57,11 +67,14 @@ def run_episodes(
         finally:
             is_cancelled.set()
     arrays = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
-    variables = {
+    first = arrays.pop("first_measurements")
+    variables: dict[str, Any] = {
         "status": ("episode", arrays.pop("status")),
         "boundary": (("episode", "frame", "point", "rz"), arrays.pop("boundary")),
         **{n: (("episode", "time", *_DIMENSIONS.get(n, ())), a) for n, a in arrays.items()},
     }
+    if with_signals:
+        variables["first_measurements"] = ("episode", "measurement"), first
     times = scenario.times[1:]
     labels = {"coil": scenario.machine.coil_names, "rz": ["R", "Z"], "side": ["lower", "upper"]}
     labels["supply"] = scenario.machine.supply_names
@@ -75,18 +88,25 @@ def _run_batch(
     size: int,
     frames: np.ndarray,
     on_step: Callable[[int], None],
+    with_signals: bool,
 ) -> Arrays:
     """The first episode in each place of an environment. Those that follow it are ignored."""
-    environment = TaskEnvironment(task, size, key, repeats=True)
+    environment = TaskEnvironment(task, size, key, distinct=size)
     seen, memory = environment.reset(), trees.stack(size * [controller.initial_memory()])
-    status, arrays = np.full(size, Status.RUNNING, np.int32), {}
+    status, arrays = (
+        np.full(size, Status.RUNNING, np.int32),
+        {"first_measurements": seen.measurements},
+    )
     for step in range(task.steps):
         memory, volts = _act(controller, memory, seen.measurements, controller.reference(step))
         seen, outcome = environment.step(volts)
         is_running = status == Status.RUNNING
         status = np.where(is_running, outcome.status, status)
         is_solved = is_running & (status != Status.SOLVER_FAILURE)
-        for name, values in (environment.trace() | {"reward": outcome.reward}).items():
+        traces = environment.trace() | {"reward": outcome.reward}
+        if with_signals:
+            traces |= {"measurements": outcome.observation.measurements, "actions": volts}
+        for name, values in traces.items():
             times = frames if name == "boundary" else np.arange(task.steps)
             if name not in arrays:
                 arrays[name] = np.full(
@@ -94,7 +114,7 @@ def _run_batch(
                     np.nan,
                     np.float32 if name == "boundary" else float,
                 )
-            counts = is_running if name == "reward" else is_solved
+            counts = is_running if name in ("reward", "actions") else is_solved
             arrays[name][np.ix_(counts, times == step)] = np.asarray(values)[counts, None]
         on_step(step + 1)
         if (status != Status.RUNNING).all():

@@ -11,15 +11,16 @@ import xarray as xr
 from pydantic import Field
 
 from magpilot.assessment.episodes import run_episodes
+from magpilot.assessment.gym_evaluation import GymEvaluation, run_gym_episodes
 from magpilot.control.controller import Controller
-from magpilot.control.signals import measurement_names
 from magpilot.core.errors import InputError
 from magpilot.core.progress import Progress
 from magpilot.core.settings import Settings, validate
 from magpilot.runs.run import Run, Seed
-from magpilot.tasks.catalogue import load_scenario
+from magpilot.tasks.catalogue import AnyScenario, load_scenario
+from magpilot.tasks.gym.scenario import GymScenario
 from magpilot.tasks.overrides import plain
-from magpilot.tasks.task import Status
+from magpilot.tasks.task import Key, Status, evaluation_key
 from magpilot.tasks.tokamak.scenario import Scenario
 from magpilot.tasks.tokamak.task import SCORES
 
@@ -76,43 +77,55 @@ def evaluate(
     seed: int = 0,
     overrides: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
-) -> Evaluation:
+) -> Evaluation | GymEvaluation:
     """Score a run's latest controller, on its own task or on another for the same machine."""
     sample = validate(Sample, {"episodes": episodes, "seed": seed}, "evaluate")
     if any(key.startswith("agent") for key in plain(overrides)):
         raise InputError("--set", "agent", "matters only in training. Leave it out.")
     opened = Run.open(run)
     scenario = load_scenario(task, overrides) if task else opened.scenario(overrides)
-    _check_fits(opened, scenario)
+    opened.check_fits(scenario)
     return score(opened.controller(), opened.scenario(), scenario, sample, progress or Progress())
 
 
 def score(
     controller: Controller,
-    trained: Scenario,
-    scenario: Scenario,
+    trained: AnyScenario,
+    scenario: AnyScenario,
     sample: Sample,
     progress: Progress,
-) -> Evaluation:
+) -> Evaluation | GymEvaluation:
     """The controller is told of a new request. It is never told of a change to the plant."""
-    if sample.episodes * scenario.settings.steps > MAX_EPISODE_STEPS:
-        problem = f"come to over {MAX_EPISODE_STEPS:,} steps. Run fewer, with several seeds."
-        raise InputError("evaluate", "episodes", problem)
+    key = evaluation_key(sample.seed)
+    if isinstance(scenario, GymScenario):
+        progress.stage("Scoring")
+        return GymEvaluation(scenario, traced(scenario, controller, sample.episodes, key, progress))
+    _check_size(scenario, sample.episodes)
     scenario = scenario.planned(progress)
     request = {key: getattr(scenario.settings, key) for key in ("snapshots", "duration", "initial")}
-    if (told := trained.with_settings(**request)).settings != trained.settings:
+    told: Any = trained.with_settings(**request)
+    if told.settings != trained.settings:
         controller = eqx.tree_at(lambda c: c.schedule, controller, told.schedule())
     progress.stage("Scoring at reference grade")
-    traces = run_episodes(scenario, controller, sample.episodes, sample.seed, progress)
-    return Evaluation(scenario, traces)
+    return Evaluation(scenario, traced(scenario, controller, sample.episodes, key, progress))
 
 
-def _check_fits(run: Run, scenario: Scenario) -> None:
-    signals = measurement_names(scenario.machine), scenario.machine.supply_names
-    if signals != (run.record.measurements, run.record.supplies):
-        problem = f"has other sensors, coils or supplies than {run.folder}. Train for this one."
-        raise InputError(scenario.source, "machine", problem)
-    if scenario.settings.time_step != (trained := run.scenario().settings.time_step):
-        raise InputError(
-            scenario.source, "time_step", f"the controller needs {trained:g} s. Use that."
-        )
+def traced(
+    scenario: AnyScenario,
+    controller: Controller,
+    episodes: int,
+    key: Key,
+    progress: Progress,
+    with_signals: bool = False,
+) -> xr.Dataset:
+    """`with_signals` adds what the controller read, at first and after each step, and did."""
+    if isinstance(scenario, GymScenario):
+        return run_gym_episodes(scenario, controller, episodes, key, progress, with_signals)
+    _check_size(scenario, episodes)
+    return run_episodes(scenario, controller, episodes, key, progress, with_signals)
+
+
+def _check_size(scenario: Scenario, episodes: int) -> None:
+    if episodes * scenario.settings.steps > MAX_EPISODE_STEPS:
+        problem = f"come to over {MAX_EPISODE_STEPS:,} steps. Run fewer, with several seeds."
+        raise InputError("evaluate", "episodes", problem)

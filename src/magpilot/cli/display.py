@@ -35,6 +35,7 @@ class TerminalProgress(Progress):
         self._logged = time.monotonic()
         self._first: tuple[float, float] | None = None  # the time and the share
         self._recent: deque[dict[str, float]] = deque(maxlen=20)
+        self._return: list[str] = []  # the evaluator's latest
 
     def __enter__(self) -> "TerminalProgress":
         return self
@@ -44,6 +45,7 @@ class TerminalProgress(Progress):
 
     def stage(self, name: str) -> None:
         self._stage, self._first, self._logged = name, None, time.monotonic()
+        self._return = []
         if self._console.is_terminal:
             self._status.update(Text(name))
             self._status.start()
@@ -58,7 +60,10 @@ class TerminalProgress(Progress):
         if share > first_share:
             left = round((1 - share) * (now - began) / (share - first_share))
             parts.append(f"{left // 60}:{left % 60:02d} left")
-        line = ", ".join(parts + _errors({name: self._typical(name) for name in metrics}))
+        parts += _errors({name: self._typical(name) for name in metrics})
+        if math.isfinite(metrics.get("evaluator_return", math.nan)):
+            self._return = [f"return {metrics['evaluator_return']:.4g}"]
+        line = ", ".join(parts + self._return)
         is_due = not self._console.is_terminal and now - self._logged > _LOG_EVERY
         if is_due or (share >= 1 and metrics):
             self._console.print(f"{self._stage}: {line}")
@@ -91,12 +96,13 @@ def describe_scores(scores: dict[str, Any]) -> str:
     failures = (
         f"{count} failed: {cause.replace('_', ' ')}" for cause, count in scores["failures"].items()
     )
+    errors = ", ".join(_errors(scores))
     return "\n".join(
         [
             "; ".join(
                 [f"{scores['completed']} of {scores['episodes']} episodes completed", *failures]
             ),
-            f"Root-mean-square errors: {', '.join(_errors(scores))}",
+            *[f"Root-mean-square errors: {errors}"] * bool(errors),
             f"Mean return: {scores['mean_return']:.2f}",
         ]
     )

@@ -4,15 +4,17 @@ import json
 import shlex
 import signal
 import sys
-import tomllib
 import warnings
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
+import tomlkit
 import typer
 
 import magpilot
+from magpilot.cli.arguments import assignments, output_path, range_or_list
 from magpilot.cli.display import TerminalProgress, describe_scores, describe_solution
 
 app = typer.Typer(
@@ -22,7 +24,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-TaskName = Annotated[str, typer.Argument(metavar="TASK", help="A built-in task or a TOML file.")]
+TaskName = Annotated[
+    str, typer.Argument(metavar="TASK", help="A built-in task, a TOML file, or gym:ID.")
+]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder that train wrote.")]
 Overrides = Annotated[
     list[str] | None,
@@ -30,6 +34,15 @@ Overrides = Annotated[
 ]
 Episodes = Annotated[int, typer.Option(help="How many unseen episodes to run.")]
 EpisodeSeed = Annotated[int, typer.Option(help="Chooses the episodes.")]
+AgentName = Annotated[
+    str | None, typer.Option(help="gradient, mpo or pid. Default: gradient, or mpo for gym:ID.")
+]
+Minutes = Annotated[
+    float | None, typer.Option(help="Of training, in all. Default: 2, or 5 for mpo.")
+]
+Steps = Annotated[int | None, typer.Option(help="Of the task, in all; 0 for none.")]
+TrainingSeed = Annotated[int | None, typer.Option(help="Default: 0.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Go on from the last checkpoint.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, in SI units.")]
 
 
@@ -51,34 +64,86 @@ def _options(
 @app.command()
 def train(
     task: TaskName,
-    agent: Annotated[str | None, typer.Option(help="gradient (the default) or pid.")] = None,
-    minutes: Annotated[float | None, typer.Option(help="Of training, in all. Default: 2.")] = None,
-    steps: Annotated[int | None, typer.Option(help="Of the task, in all; 0 for none.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Default: 0.")] = None,
+    agent: AgentName = None,
+    minutes: Minutes = None,
+    steps: Steps = None,
+    seed: TrainingSeed = None,
     out: Annotated[Path | None, typer.Option(help="The run's folder. Default: runs/TASK.")] = None,
     overrides: Overrides = None,
-    resume: Annotated[
-        bool, typer.Option("--resume", help="Go on from the last checkpoint.")
-    ] = False,
+    resume: Resume = False,
 ) -> None:
     """Train a controller."""
+    options = {"minutes": minutes, "steps": steps, "seed": seed, "out": out, "resume": resume}
+    _print_run(
+        _resumable(magpilot.train, task, agent=agent, overrides=assignments(overrides), **options)
+    )
+
+
+@app.command()
+def distil(
+    experts: Annotated[list[Path], typer.Argument(metavar="RUN...", help="The runs to copy.")],
+    minutes: Minutes = None,
+    steps: Steps = None,
+    seed: TrainingSeed = None,
+    out: Annotated[Path, typer.Option(help="The run's folder.")] = Path("runs/distilled"),
+    overrides: Overrides = None,
+    resume: Resume = False,
+) -> None:
+    """Train one small controller to copy one or several runs."""
+    options = {"minutes": minutes, "steps": steps, "seed": seed, "out": out, "resume": resume}
+    _print_run(_resumable(magpilot.distil, experts, overrides=assignments(overrides), **options))
+
+
+@app.command()
+def search(
+    task: TaskName,
+    vary: Annotated[
+        list[str], typer.Option(metavar="KEY=LOW..HIGH", help="Or KEY=[A, B, ...]. Repeatable.")
+    ],
+    trials: Annotated[int, typer.Option(help="In all.")] = 20,
+    agent: AgentName = None,
+    minutes: Annotated[float | None, typer.Option(help="For each trial. Default: 1.")] = None,
+    steps: Annotated[int | None, typer.Option(help="For each trial.")] = None,
+    episodes: Annotated[int, typer.Option(help="That score each trial.")] = 4,
+    metric: Annotated[
+        str, typer.Option(help="Or an error, such as boundary_rmse.")
+    ] = "mean_return",
+    seed: int = 0,
+    out: Annotated[Path | None, typer.Option(help="Default: runs/TASK-search.")] = None,
+    overrides: Overrides = None,
+    resume: Resume = False,
+    as_json: AsJson = False,
+) -> None:
+    """Search for the settings that train best."""
+    space = {key: range_or_list(value) for key, value in assignments(vary, "--vary").items()}
+    options = {"minutes": minutes, "steps": steps, "seed": seed, "out": out, "resume": resume}
+    options |= {"trials": trials, "episodes": episodes}
+    best = _resumable(
+        magpilot.search,
+        task,
+        space,
+        agent=agent,
+        metric=metric,
+        overrides=assignments(overrides),
+        **options,
+    )
+    sets = (shlex.quote(f"{k}={tomlkit.item(v).as_string()}") for k, v in best["overrides"].items())
+    text = f"The best {metric} is {best['value']:.4g}, in {best['run']}:"
+    text += "".join(f" --set {assignment}" for assignment in sets)
+    print(json.dumps(best, allow_nan=False) if as_json else text)
+
+
+@app.command()
+def record(
+    run: RunFolder,
+    out: Annotated[Path, typer.Option(metavar="FILE.nc", help="The file to write.")],
+    episodes: Annotated[int, typer.Option(help="How many to record.")] = 20,
+    seed: EpisodeSeed = 0,
+) -> None:
+    """Record a run's episodes, to fill another's replay with."""
     with TerminalProgress() as progress:
-        try:
-            folder = magpilot.train(
-                task,
-                agent=agent,
-                minutes=minutes,
-                steps=steps,
-                seed=seed,
-                out=out,
-                overrides=_parse(overrides),
-                resume=resume,
-                progress=progress,
-            )
-        except KeyboardInterrupt:
-            progress.warn("interrupted. Any training is saved: add --resume to go on with it.")
-            raise
-    print(f"Saved in {folder}. To see how it does: magpilot report {shlex.quote(str(folder))}")
+        magpilot.record(run, out, episodes=episodes, seed=seed, progress=progress)
+    print(f"Wrote {out}. To use it: --set {shlex.quote(f'agent.prefill.episodes={out}')}")
 
 
 @app.command()
@@ -97,7 +162,7 @@ def evaluate(
             task=task,
             episodes=episodes,
             seed=seed,
-            overrides=_parse(overrides),
+            overrides=assignments(overrides),
             progress=progress,
         ).to_json()
     print(json.dumps(scores, allow_nan=False) if as_json else describe_scores(scores))
@@ -122,8 +187,8 @@ def solve(
 ) -> None:
     """Solve an equilibrium or an evolution, direct or inverse, or reconstruct one."""
     out, plot = (
-        _output(out, "--out", [".nc"], overwrite),
-        _output(plot, "--plot", [".png", ".pdf", ".svg"], overwrite),
+        output_path(out, "--out", [".nc"], overwrite),
+        output_path(plot, "--plot", [".png", ".pdf", ".svg"], overwrite),
     )
     with TerminalProgress() as progress:
         solution = magpilot.solve(case, progress=progress)
@@ -159,37 +224,21 @@ def new(
 ) -> None:
     """Write a task out, whole and commented, for editing."""
     with TerminalProgress() as progress:
-        magpilot.new(task, out, overrides=_parse(overrides), progress=progress)
+        magpilot.new(task, out, overrides=assignments(overrides), progress=progress)
     print(f"Wrote {out}. To use it: magpilot train {shlex.quote(str(out))}")
 
 
-def _output(path: Path | None, option: str, suffixes: list[str], overwrite: bool) -> Path | None:
-    """Checked before the work, so that none is lost."""
-    if path is None:
-        return None
-    path = path.expanduser()
-    if path.suffix.lower() not in suffixes:
-        raise magpilot.InputError(path, option, f"end its name in {' or '.join(suffixes)}.")
-    if path.is_dir() or (path.exists() and not overwrite):
-        raise magpilot.InputError(
-            path, option, "already exists. Choose another, or add --overwrite."
-        )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path
-
-
-def _parse(overrides: list[str] | None) -> dict[str, Any]:
-    """Each value is TOML, or else a bare word."""
-    parsed = {}
-    for override in overrides or []:
-        key, equals, text = override.partition("=")
-        if not equals:
-            raise magpilot.InputError("--set", override, "has no value. Write KEY=VALUE.")
+def _resumable(job: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    with TerminalProgress() as progress:
         try:
-            parsed[key.strip()] = tomllib.loads(f"value = {text}")["value"]
-        except (tomllib.TOMLDecodeError, RecursionError):
-            parsed[key.strip()] = text.strip()
-    return parsed
+            return job(*arguments, **options, progress=progress)
+        except KeyboardInterrupt:
+            progress.warn("interrupted. Any training is saved: add --resume to go on with it.")
+            raise
+
+
+def _print_run(folder: Path) -> None:
+    print(f"Saved in {folder}. To see how it does: magpilot report {shlex.quote(str(folder))}")
 
 
 def main() -> None:
@@ -199,4 +248,4 @@ def main() -> None:
         app()
     except (magpilot.MagpilotError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(1 if isinstance(error, magpilot.ConvergenceError) else 2)
+        sys.exit(1 if isinstance(error, magpilot.ConvergenceError | magpilot.TrainingError) else 2)

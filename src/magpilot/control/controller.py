@@ -1,11 +1,13 @@
-"""The controller: one pure function from raw measurements to volts."""
+"""The controller: one pure function from raw measurements to actions."""
 
 import abc
+from dataclasses import fields
 from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from magpilot.control.signals import Measurements, Reference
@@ -17,15 +19,54 @@ Parameters = dict[str, Float[Array, "row column"]]
 
 
 class Controller(eqx.Module):
-    """Feed-forward plus feedback, within the supplies' limits.
-
-    >>> memory = controller.initial_memory()
-    >>> memory, volts = controller(memory, measurements, controller.reference(step))
     """
+    >>> memory = controller.initial_memory()
+    >>> memory, action = controller(memory, measurements, controller.reference(step))
+    """
+
+    parameters: Parameters  # all that training changes
+
+    @abc.abstractmethod
+    def __call__(self, memory: Any, measurements: Any, reference: Any) -> tuple[Any, Array]: ...
+
+    @abc.abstractmethod
+    def initial_memory(self) -> Any: ...
+
+    @abc.abstractmethod
+    def reference(self, step: int | Int[Array, ""]) -> Any: ...
+
+    def having(self, parameters: Parameters) -> Self:
+        return eqx.tree_at(lambda controller: controller.parameters, self, parameters)
+
+    @classmethod
+    def build(cls, **values: Any) -> Self:
+        """In float32, as it would run in a control system."""
+        return cls(
+            **jax.tree.map(
+                lambda v: v if isinstance(v, str) else jnp.asarray(v, jnp.float32), values
+            )
+        )
+
+    def to_arrays(self) -> Arrays:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        choices = {name: np.array(v) for name, v in values.items() if isinstance(v, str)}
+        return trees.to_arrays(self) | choices
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        names = {name.split("/")[0] for name in arrays}
+        values: Any = {name: arrays.get(name, trees.under(name, arrays)) for name in names}
+        values |= {name: str(a) for name, a in arrays.items() if a.dtype.kind == "U"}
+        if "schedule" in values:
+            values["schedule"] = Reference(**values["schedule"])
+        return cls.build(**values)
+
+
+class MagnetController(Controller):
+    """Feed-forward plus feedback, within the supplies' limits."""
 
     schedule: Reference  # stacked, for each step of the scenario
     voltage_limits: Voltages
-    parameters: Parameters  # all that training changes
 
     @jax.jit
     def __call__(
@@ -33,7 +74,7 @@ class Controller(eqx.Module):
     ) -> tuple[Any, Voltages]:
         dtype = self.voltage_limits.dtype
         measurements, reference = jax.tree.map(lambda x: x.astype(dtype), (measurements, reference))
-        return self.act(memory, measurements - reference.measurements, reference)
+        return self.act(memory, measurements, reference)
 
     @jax.jit
     def reference(self, step: int | Int[Array, ""]) -> Reference:
@@ -43,23 +84,11 @@ class Controller(eqx.Module):
     def limited(self, reference: Reference, feedback: Voltages) -> Voltages:
         return jnp.clip(reference.voltages + feedback, -self.voltage_limits, self.voltage_limits)
 
-    @abc.abstractmethod
-    def initial_memory(self) -> Any: ...
+    def overruled(self, memory: Any, reference: Reference, volts: Voltages) -> Any:
+        """The memory after a step, had these volts been its answer."""
+        return memory
 
     @abc.abstractmethod
     def act(
-        self, memory: Any, deviations: Measurements, reference: Reference
-    ) -> tuple[Any, Voltages]:
-        """`deviations` are the measurements less those of the planned plasma."""
-
-    @classmethod
-    def build(cls, **fields: Any) -> Self:
-        """In float32, as it would run in a control system."""
-        return cls(**jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), fields))
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> Self:
-        """The inverse of `trees.to_arrays`, for fields that are arrays or dictionaries of them."""
-        names = {name.split("/")[0] for name in arrays}
-        fields: Any = {name: arrays.get(name, trees.under(name, arrays)) for name in names}
-        return cls.build(**fields | {"schedule": Reference(**fields["schedule"])})
+        self, memory: Any, measurements: Measurements, reference: Reference
+    ) -> tuple[Any, Voltages]: ...

@@ -4,7 +4,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from magpilot.control.controller import Controller
+from magpilot.control.controller import MagnetController
 from magpilot.control.signals import Measurements, Reference
 from magpilot.plasma.circuits import Voltages
 
@@ -16,7 +16,7 @@ class PidMemory(eqx.Module):
     smoothed: Loops  # the errors, through the derivative's filter
 
 
-class PidController(Controller):
+class PidController(MagnetController):
     """Its one parameter, `log_gains`, has a row for each loop. The columns are the proportional,
     integral and derivative gains, and the time constant of the derivative's filter, all in steps.
     """
@@ -29,10 +29,10 @@ class PidController(Controller):
         return PidMemory(*jnp.zeros((2, self.estimators.shape[1]), self.estimators.dtype))
 
     def act(
-        self, memory: PidMemory, deviations: Measurements, reference: Reference
+        self, memory: PidMemory, measurements: Measurements, reference: Reference
     ) -> tuple[PidMemory, Voltages]:
         knot = jnp.abs(self.times - reference.time).argmin()
-        errors = (self.estimators[knot] * deviations).sum(axis=1)
+        errors = (self.estimators[knot] * (measurements - reference.measurements)).sum(axis=1)
         proportional, integral, derivative, lag = jnp.exp(self.parameters["log_gains"]).T
         # The first step has no earlier error to differ from.
         smoothed = jnp.where(memory.smoothed.any(), memory.smoothed, errors)

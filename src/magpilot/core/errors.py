@@ -19,6 +19,10 @@ class ConvergenceError(MagpilotError):
     """A solve did not converge, so there is no answer to return."""
 
 
+class TrainingError(MagpilotError):
+    """Training cannot go on."""
+
+
 def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
     """Say that `name` is not one of `choices`, and what to write in its place."""
     known = {choice.lower(): choice for choice in choices}

@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock, Timeout
+
+from magpilot.core.errors import InputError
 
 Arrays = dict[str, np.ndarray]
 
@@ -30,6 +33,17 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other trainings out. The system lets go if this process is killed."""
+    try:
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(folder, "", "is being trained already. Wait for that.") from None
+    with lock:
+        yield
 
 
 def write_text(path: Path, text: str) -> None:

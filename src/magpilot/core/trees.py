@@ -20,9 +20,13 @@ def to_arrays(tree: Any) -> Arrays:
 
 
 def from_arrays(like: Tree, arrays: Arrays) -> Tree:
-    return jax.tree.unflatten(
-        jax.tree.structure(like), [jnp.asarray(arrays[name]) for name in to_arrays(like)]
-    )
+    """What is on the host in `like` stays there."""
+    leaves, form = jax.tree.flatten(like)
+    values = [
+        jnp.asarray(arrays[name]) if isinstance(leaf, jax.Array) else arrays[name]
+        for name, leaf in zip(to_arrays(like), leaves, strict=True)
+    ]
+    return jax.tree.unflatten(form, values)
 
 
 def under(prefix: str, arrays: Arrays) -> Arrays:

@@ -98,6 +98,8 @@ def cell_responses(
     most = _MOST_BLOCKS * size
     widths = len(zeros), len(zeros), most, len(first), len(first)
     empty = (jnp.zeros((most, width), zeros.dtype) for width in widths)
-    start = _Krylov(jnp.array(0), *empty, contract("sa,sn->an", leading, weighed), zeros[0] + 1)
+    start = _Krylov._make(
+        [jnp.array(0), *empty, contract("sa,sn->an", leading, weighed), zeros[0] + 1]
+    )
     found = jax.lax.while_loop(lambda k: (k.filled < most) & (k.error > _ENOUGH), extend, start)
     return first + contract("as,an->sn", found.amounts, found.images), found.error

@@ -32,6 +32,15 @@ def interpolate(times: np.ndarray, known_times: np.ndarray, values: Any) -> Any:
     return line(np.clip(times, known_times[0], known_times[-1]))
 
 
+def gaps_at(
+    snapshots: list[Snapshot], times: Float[np.ndarray, " time"], points: polygons.Points
+) -> Float[np.ndarray, "time point"]:
+    """From each of the points to the requested boundary."""
+    known = np.array([snapshot.time for snapshot in snapshots])
+    curves = [resample(snapshot.curve(), 8 * BOUNDARY_POINTS) for snapshot in snapshots]
+    return np.array([polygons.distance(c, points) for c in interpolate(times, known, curves)])
+
+
 def requests_at(snapshots: list[Snapshot], times: Float[np.ndarray, " time"]) -> Request:
     """Stacked along time."""
     known = np.array([snapshot.time for snapshot in snapshots])

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from pydantic import Field, model_serializer, model_validator
 from scipy.constants import mu_0
@@ -116,13 +117,14 @@ class PlasmaSettings(Settings):
 
     def at_end(self, machine: Machine, end: int) -> tuple[Profile, Physics]:
         """With the lowest of every range if `end` is 0, and the highest if it is 1."""
-        values = {name: np.float64(ends[end]) for name, ends in self.transport}
-        transport = Transport(**values, r_b_toroidal=np.float64(self.r_b_toroidal))
+        values: Any = {name: np.float64(ends[end]) for name, ends in self.transport}
+        values["r_b_toroidal"] = np.float64(self.r_b_toroidal)
+        transport = Transport(**values)
         a, b = self.resistivity.a[end], self.resistivity.b
         physics = Physics(
             diffuses=self.model != "lumped",
-            resistivity=np.array([a, b[end], 1] if b else [a, 1, 0], float),
-            non_inductive=np.float64(self.non_inductive[end]),
+            resistivity=jnp.asarray(np.array([a, b[end], 1] if b else [a, 1, 0], float)),
+            non_inductive=jnp.asarray(np.float64(self.non_inductive[end])),
             transport=transport if self.model == "transport" else None,
         )
         return jax.device_put((self.profile.build(machine, end), physics))

@@ -11,7 +11,7 @@ from magpilot.core import trees
 from magpilot.core.errors import InputError
 from magpilot.core.files import DAMAGED, Arrays, read_arrays, write_arrays
 
-FORMAT = 1
+FORMAT = 2
 _KEPT = 2
 _FINISHED = "_finished"
 
@@ -43,9 +43,9 @@ def latest_checkpoint(folder: Path) -> Checkpoint | None:
     paths = _newest_first(folder)
     for path in paths:
         with suppress(*DAMAGED, KeyError):
-            arrays = read_arrays(path)
+            arrays = _migrated(read_arrays(path))
             if arrays["format"] != FORMAT:
-                problem = f"this release reads format {FORMAT}, not {arrays['format']}."
+                problem = f"this release reads up to format {FORMAT}, not {arrays['format']}."
                 raise InputError(path, "format", f"{problem} Upgrade magpilot.")
             parts = (trees.under(part, arrays) for part in ("controller", "learner"))
             return Checkpoint(int(arrays["steps"]), float(arrays["seconds"]), *parts)
@@ -53,6 +53,14 @@ def latest_checkpoint(folder: Path) -> Checkpoint | None:
     if paths:
         raise InputError(folder, "", "every checkpoint is damaged. Restore one, or train again.")
     return None
+
+
+def _migrated(arrays: Arrays) -> Arrays:
+    if arrays["format"] == 1:  # A neural controller had just one integral effect, with this gain.
+        if arrays.pop("controller/integral_gain", None) is not None:
+            arrays["controller/integral"] = np.array("integral")
+        arrays["format"] = np.asarray(2)
+    return arrays
 
 
 def _newest_first(folder: Path) -> list[Path]:

@@ -1,6 +1,9 @@
-"""The learning curve, as a CSV file that grows by a row for each round of training."""
+"""The learning curve: a row for each round of training, in a CSV file and for TensorBoard."""
 
 import csv
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -8,21 +11,30 @@ import numpy as np
 from magpilot.core.files import write_text
 
 
-def append_metrics(path: Path, row: dict[str, float]) -> None:
-    with path.open("a", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        if file.tell() == 0:
-            writer.writerow(row)
-        writer.writerow(
-            value if isinstance(value, int) else f"{value:.6g}" for value in row.values()
-        )
+@contextmanager
+def recording_metrics(path: Path, steps: int) -> Iterator[Callable[[dict[str, float]], None]]:
+    """Gives a function that adds a row. Rounds after `steps`, which a kill undid, are forgotten."""
+    from tensorboardX import SummaryWriter  # Only training waits for it.
 
-
-def drop_metrics_after(path: Path, steps: int) -> None:
-    """Forget the rounds that a kill has undone."""
     header, rows = _whole_lines(path)
     kept = [row for row in rows if int(row.partition(",")[0]) <= steps]
     write_text(path, "".join([header, *kept]))
+    # An absolute path cannot be taken for a bucket's address.
+    folder = str(path.absolute().with_name("tensorboard"))
+    with (
+        path.open("a", newline="", encoding="utf-8", buffering=1) as file,
+        SummaryWriter(folder, purge_step=steps + 1, flush_secs=10) as board,
+    ):
+
+        def record(row: dict[str, float]) -> None:
+            if file.tell() == 0:
+                csv.writer(file).writerow(row)
+            csv.writer(file).writerow(v if isinstance(v, int) else f"{v:.6g}" for v in row.values())
+            for name, value in row.items():
+                if name != "steps" and math.isfinite(value):
+                    board.add_scalar(name, value, row["steps"])
+
+        yield record
 
 
 def read_metrics(path: Path) -> dict[str, np.ndarray]:

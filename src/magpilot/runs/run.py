@@ -3,13 +3,11 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from filelock import FileLock, Timeout
 from pydantic import Field, model_validator
 
 from magpilot.agents.catalogue import agent_type
@@ -17,11 +15,8 @@ from magpilot.control.controller import Controller
 from magpilot.core.errors import InputError
 from magpilot.core.files import user_path, write_text
 from magpilot.core.settings import FileSettings, NonNegative, Settings, read_toml, validate
-from magpilot.formats.machines import machine_toml
 from magpilot.runs.checkpoints import Checkpoint, latest_checkpoint
-from magpilot.tasks.catalogue import load_scenario
-from magpilot.tasks.tokamak.scenario import Scenario
-from magpilot.tasks.writing import task_text
+from magpilot.tasks.catalogue import AnyScenario, load_scenario
 
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
@@ -72,19 +67,18 @@ class Run:
             raise InputError(path, "", f"is not valid JSON: {error}. Restore it.") from None
 
     @classmethod
-    def create(cls, folder: Path, record: Record, scenario: Scenario) -> "Run":
+    def create(cls, folder: Path, record: Record, scenario: AnyScenario) -> "Run":
         refuse_existing(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        # Of two that start at once, one fails here.
-        with (folder / "machine.toml").open("xb") as copy:
-            copy.write(machine_toml(scenario.settings.machine))
-        settings = scenario.settings.model_copy(update={"machine": "machine.toml"})
-        write_text(folder / "task.toml", task_text(settings, scenario.machine.coil_names))
+        for name, contents in scenario.files().items():
+            with (folder / name).open("xb") as file:  # Of two that start at once, one fails here.
+                file.write(contents)
         run = cls(folder, record)
         return run.recording(files_digest=run.files_digest())
 
     def files_digest(self) -> str:
-        return digest([read_toml(self.folder / name) for name in ("task.toml", "machine.toml")])
+        paths = [self.folder / name for name in ("task.toml", "machine.toml")]
+        return digest([read_toml(path) for path in paths if path.exists()])
 
     def recording(self, **changes: object) -> "Run":
         record = self.record.model_copy(update=changes)
@@ -99,7 +93,7 @@ class Run:
     def metrics(self) -> Path:
         return self.folder / "metrics.csv"
 
-    def scenario(self, overrides: Mapping[str, Any] | None = None) -> Scenario:
+    def scenario(self, overrides: Mapping[str, Any] | None = None) -> AnyScenario:
         return load_scenario(self.folder / "task.toml", overrides)
 
     def checkpoint(self) -> Checkpoint:
@@ -109,17 +103,20 @@ class Run:
 
     def controller(self, checkpoint: Checkpoint | None = None) -> Controller:
         kind = agent_type(self.record.agent, self.folder / "run.json", "agent").controller_type
+        kind = kind or self.scenario().neural_type
         return kind.from_arrays((checkpoint or self.checkpoint()).controller)
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other trainings out. The system lets go if this process is killed."""
-        try:
-            lock = FileLock(self.folder / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise InputError(self.folder, "", "is being trained already. Wait for that.") from None
-        with lock:
-            yield
+    def check_fits(self, scenario: AnyScenario, field: str = "") -> None:
+        """That this run's controller can act in that task."""
+        if scenario.signal_names != (self.record.measurements, self.record.supplies):
+            problem = (
+                f"has other sensors, coils or supplies than {self.folder}. Train for this one."
+            )
+            raise InputError(scenario.source, field or "machine", problem)
+        own, other = (getattr(s.settings, "time_step", 0) for s in (self.scenario(), scenario))
+        if own != other:
+            problem = f"the controller of {self.folder} needs steps of {own:g} s. Use that."
+            raise InputError(scenario.source, field or "time_step", problem)
 
 
 def digest(value: Any) -> str:
@@ -140,5 +137,5 @@ def refuse_existing(folder: Path) -> None:
 
 
 def load(run: str | Path) -> Controller:
-    """A run's latest controller: `(memory, measurements, reference) -> (memory, volts)`."""
+    """A run's latest controller: `(memory, measurements, reference) -> (memory, action)`."""
     return Run.open(run).controller()

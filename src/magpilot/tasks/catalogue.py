@@ -1,7 +1,7 @@
 """Finding a task by name or path, with its bases and the user's overrides."""
 
+import functools
 from collections.abc import Mapping
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -10,30 +10,29 @@ from magpilot.core.files import user_path, write_text
 from magpilot.core.progress import Progress
 from magpilot.core.settings import Table, read_toml, validate
 from magpilot.formats.machines import built_in_machines
+from magpilot.tasks import built_in
+from magpilot.tasks.gym.scenario import GymScenario, GymSettings
 from magpilot.tasks.overrides import layered, overridden, plain
 from magpilot.tasks.tokamak.scenario import Scenario
 from magpilot.tasks.tokamak.settings import TokamakSettings
-from magpilot.tasks.writing import task_text
 
-_BUILT_IN = Path(str(resources.files("magpilot.tasks") / "built_in"))
+AnyScenario = Scenario | GymScenario
+
+_GYM = "gym:"
 _MAX_BASES = 20
+_PATHS = (["agent", "experts"], ["agent", "prefill", "run"], ["agent", "prefill", "episodes"])
 
 
-def list_tasks() -> dict[str, str]:
-    """The built-in tasks, each with a line about it."""
-    return {
-        path.stem: path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
-        for path in sorted(_BUILT_IN.glob("*.toml"))
-    }
-
-
-def load_scenario(task: str | Path, overrides: Mapping[str, Any] | None = None) -> Scenario:
+def load_scenario(task: str | Path, overrides: Mapping[str, Any] | None = None) -> AnyScenario:
     """`overrides` has dotted keys, as `--set` does. Nothing is solved yet."""
-    table, bases = _read(_find(str(task), None), _MAX_BASES)
-    table = overridden(table, _located(plain(overrides), Path()))
+    table, (_, *bases) = _read(str(task), None, _MAX_BASES)
+    table = _located(overridden(table, plain(overrides)), Path())
     # A fault may lie in any of these.
-    others = [str(base) for base in bases if base.parent != _BUILT_IN] + ["--set"] * bool(overrides)
+    others = [str(base) for base in bases if base and base.parent != built_in.FOLDER]
+    others += ["--set"] * bool(overrides)
     source = f"{task} with {', '.join(others)}" if others else task
+    if "environment" in table:
+        return GymScenario(validate(GymSettings, table, source), source)
     return Scenario.check(validate(TokamakSettings, table, source), source)
 
 
@@ -48,37 +47,46 @@ def new(
     path, scenario = user_path(out), load_scenario(task, overrides)
     if path.exists():
         raise InputError(out, "", "already exists. Choose another --out.")
-    text = task_text(
-        scenario.with_path(progress or Progress()).settings, scenario.machine.coil_names
-    )
+    text = scenario.with_path(progress or Progress()).text()
     path.parent.mkdir(parents=True, exist_ok=True)
     write_text(path, text)
 
 
 def _find(name: str, named_in: Path | None) -> Path:
-    if name.lower() in list_tasks():
-        return _BUILT_IN / f"{name.lower()}.toml"
+    if name.lower() in built_in.list_tasks():
+        return built_in.FOLDER / f"{name.lower()}.toml"
     path = (named_in.parent if named_in else Path()) / user_path(name)
     if path.is_file() or path.suffix:
         return path
-    raise InputError(named_in, "base" if named_in else "", unknown("task", name, list_tasks()))
+    raise InputError(
+        named_in, "base" if named_in else "", unknown("task", name, built_in.list_tasks())
+    )
 
 
-def _read(path: Path, bases_left: int) -> tuple[Table, list[Path]]:
-    """The whole task, and the files that it is based on."""
+def _read(name: str, named_in: Path | None, bases_left: int) -> tuple[Table, list[Path | None]]:
+    """The whole task, and its own file and those that it is based on."""
+    if name.lower().startswith(_GYM):
+        return {"environment": name[len(_GYM) :]}, [None]
+    path = _find(name, named_in)
     table = _located(read_toml(path), path.parent)
-    if (name := table.pop("base", None)) is None:
-        return table, []
+    if (base := table.pop("base", None)) is None:
+        return table, [path]
     if not bases_left:
         raise InputError(path, "base", "leads round in a circle. Base it on a built-in task.")
-    base = _find(str(name), path)
-    inherited, bases = _read(base, bases_left - 1)
-    return layered(inherited, table), [base, *bases]
+    inherited, bases = _read(str(base), path, bases_left - 1)
+    return layered(inherited, table), [path, *bases]
 
 
 def _located(table: Table, folder: Path) -> Table:
-    """A machine's path is relative to the file that names it, which may be a base."""
-    name = table.get("machine")
-    if not isinstance(name, str) or name.lower() in built_in_machines():
-        return table
-    return table | {"machine": str((folder / user_path(name)).absolute())}
+    """A path is relative to the file that names it, which may be a base."""
+
+    def absolute(value: Any, keys: list[str]) -> Any:
+        if keys:
+            is_given = isinstance(value, dict) and keys[0] in value
+            return value | {keys[0]: absolute(value[keys[0]], keys[1:])} if is_given else value
+        if isinstance(value, list):
+            return [absolute(item, []) for item in value]
+        return str((folder / user_path(value)).absolute()) if isinstance(value, str) else value
+
+    is_built_in = str(table.get("machine")).lower() in built_in_machines()
+    return functools.reduce(absolute, [*_PATHS, *[["machine"]] * (not is_built_in)], table)

@@ -1,6 +1,9 @@
 """An environment is stateful and batched. It starts a new episode wherever one has ended."""
 
-from typing import Any, Protocol
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol
 
 import equinox as eqx
 import jax
@@ -9,72 +12,151 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from magpilot.core import trees
-from magpilot.tasks.task import Key, Outcome, Task
+from magpilot.tasks.task import Key, Outcome, Span, Status, Task
+
+START = (0.0, 0.0)
+ANYWHERE = (-1 / 3, 1.0)  # A quarter still begin at the start.
 
 
 class Environment(Protocol):
     def reset(self) -> Any:
         """Start every episode, and return the observations."""
 
-    def step(self, actions: Float[Array, "episode action"]) -> tuple[Any, Outcome]:
+    def step(self, actions: Float[np.ndarray, "episode action"]) -> tuple[Any, Outcome]:
         """The observations to act on next, and this step's outcome.
 
         Where an episode ended, the outcome has its last observation, and the first result
         has the next episode's first.
         """
 
+    def snapshot(self) -> Any:
+        """A pytree of arrays, always of the same shapes."""
+
+    def can_restore(self, snapshot: Any) -> bool:
+        return True
+
+    def restore(self, snapshot: Any) -> Any:
+        """Go back to it if that can be done, or else start afresh. Returns the observations."""
+
+    def prepare(self) -> None:
+        """Compile what `step` needs, without taking a step."""
+
+    def close(self) -> None: ...
+
+
+class Stretch(NamedTuple):
+    """The part of a task that an episode runs."""
+
+    span: tuple[float, float] = START
+    steps: int = np.iinfo(np.int32).max  # at most
+
 
 class TaskEnvironment(Environment):
     """Episodes of a pure `Task`. The nth that it starts depends only on the key and on n."""
 
     def __init__(
-        self, task: Task, size: int, key: Key, anywhere: bool = False, repeats: bool = False
+        self,
+        task: Task,
+        size: int,
+        key: Key,
+        stretch: Callable[[int], Stretch] = lambda _: Stretch(),
+        distinct: int | None = None,
     ) -> None:
-        """With `repeats`, each place runs its first episode again, which needs no solve."""
-        self._task, self._size, self._key, self._anywhere = task, size, key, anywhere
-        self._repeats, self._started = repeats, 0
-        self._first: Any = None
-        self._states: Any = None
-        self._latest: Any = None  # the states before any restart
+        """After `distinct` episodes, the same starts come round again, which needs no solve."""
+        self._task, self._size, self._key, self._stretch = task, size, key, stretch
+        self._distinct, self._started = distinct, 0
+        self._pooled = functools.cache(self._solved)
+        # Taking the task apart at every step would take longer than one plasma's step does.
+        self._leaves, form = jax.tree.flatten(task)
+        self._step_all = _stepper(form)
+        self._state_form: Any = None
+        self._running: Any = None  # the leaves of the states, and the observations
+        self._latest: Any = None  # those leaves before any restart
+        self._left = np.zeros(size, np.int32)
 
     def reset(self) -> Any:
-        self._first = trees.stack([self._start() for _ in range(self._size)])
-        self._states, observations = self._first
-        self._latest = self._states
-        return observations
+        starts, left = zip(*(self._start() for _ in range(self._size)), strict=True)
+        self._running, self._left = trees.stack(list(starts)), np.array(left, np.int32)
+        self._latest = self._running[0]
+        return self._running[1]
 
-    def step(self, actions: Float[Array, "episode action"]) -> tuple[Any, Outcome]:
-        self._latest, outcome = _step_all(self._task, self._states, actions)
-        running = self._latest, outcome.observation
-        for index in np.flatnonzero(np.asarray(outcome.status)):
-            fresh = trees.take(self._first, index) if self._repeats else self._start()
-            running = put(running, np.asarray(index), fresh)
-        self._states, observations = running
-        return observations, outcome
+    def step(self, actions: Float[np.ndarray, "episode action"]) -> tuple[Any, Outcome]:
+        self._latest, outcome = self._step_all(
+            self._state_form, self._leaves, self._running[0], actions
+        )
+        self._running, self._left = (self._latest, outcome.observation), self._left - 1
+        status = np.asarray(outcome.status)
+        if (is_cut := (self._left == 0) & (status == Status.RUNNING)).any():
+            status = np.where(is_cut, np.int32(Status.TIME_LIMIT), status)
+            outcome = replace(outcome, status=jnp.asarray(status))
+        for index in np.flatnonzero(status):
+            fresh, self._left[index] = self._start()
+            self._running = put(self._running, np.asarray(index), fresh)
+        return self._running[1], outcome
+
+    def snapshot(self) -> Any:
+        states, observations = self._running
+        return {
+            "states": jax.tree.unflatten(self._state_form, states),
+            "observations": observations,
+            "left": self._left.copy(),
+            "started": np.asarray(self._started),
+        }
+
+    def restore(self, snapshot: Any) -> Any:
+        states, self._state_form = jax.tree.flatten(snapshot["states"])
+        self._running = states, snapshot["observations"]
+        self._left, self._started = np.array(snapshot["left"]), int(snapshot["started"])
+        return self._running[1]
+
+    def prepare(self) -> None:
+        idle = np.zeros((self._size, self._task.action_size), np.float32)
+        step = self._step_all(self._state_form, self._leaves, self._running[0], idle)
+        put((step[0], step[1].observation), np.asarray(0), trees.take(self._running, 0))
+
+    def close(self) -> None:
+        self._pooled.cache_clear()
 
     def trace(self) -> dict[str, Array]:
         """Of the states that the last step reached."""
-        return _trace_all(self._task, self._latest)
+        return _trace_all(self._task, jax.tree.unflatten(self._state_form, self._latest))
 
-    def _start(self) -> tuple[Any, Any]:
+    def _start(self) -> tuple[Any, int]:
         self._started += 1
-        return start(self._task, self._key, jnp.asarray(self._started), jnp.asarray(self._anywhere))
+        if self._distinct is None:
+            return self._solved(self._started)
+        return self._pooled((self._started - 1) % self._distinct + 1)
+
+    def _solved(self, number: int) -> tuple[Any, int]:
+        span, steps = self._stretch(number)
+        state, observation = start(self._task, self._key, number, span)
+        leaves, self._state_form = jax.tree.flatten(state)
+        return (leaves, observation), steps
 
 
-@eqx.filter_jit
-def start(task: Task, key: Key, number: Array, anywhere: Array) -> tuple[Any, Any]:
+def start(task: Task, key: Key, number: int, span: tuple[float, float] = START) -> tuple[Any, Any]:
     """One episode at a time: a reset is a full solve, and few episodes need one at once."""
-    return task.reset(jax.random.fold_in(key, number), anywhere)
+    return _start(task, key, np.int32(number), np.array(span, np.float32))
+
+
+@jax.jit
+def _start(task: Task, key: Key, number: Array, span: Span) -> tuple[Any, Any]:
+    return task.reset(jax.random.fold_in(key, number), span)
 
 
 @jax.jit
 def put(batch: Any, index: Array, one: Any) -> Any:
-    return jax.tree.map(lambda leaves, leaf: leaves.at[index].set(leaf), batch, one)
+    return jax.tree.map(lambda leaves, leaf: jnp.asarray(leaves).at[index].set(leaf), batch, one)
 
 
-@eqx.filter_jit
-def _step_all(task: Task, states: Any, actions: Array) -> tuple[Any, Outcome]:
-    return jax.vmap(lambda state, action: task.step(state, action))(states, actions)
+@functools.lru_cache(maxsize=32)
+def _stepper(form: Any) -> Callable[..., tuple[list[Array], Outcome]]:
+    def step_all(state_form: Any, leaves: Any, states: Any, actions: Array) -> Any:
+        task, states = jax.tree.unflatten(form, leaves), jax.tree.unflatten(state_form, states)
+        states, outcome = jax.vmap(lambda state, action: task.step(state, action))(states, actions)
+        return jax.tree.leaves(states), outcome
+
+    return jax.jit(step_all, static_argnums=0)
 
 
 @eqx.filter_jit

@@ -8,6 +8,8 @@ import jax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 Key = UInt32[Array, " 2"]  # JAX's raw keys, which can be stored like any other array
+# An episode begins at a share of the task that is drawn between these two. Below 0 counts as 0.
+Span = Float[Array, " 2"]
 
 
 def training_key(seed: int) -> Key:
@@ -19,17 +21,24 @@ def evaluation_key(seed: int) -> Key:
     return jax.random.fold_in(jax.random.PRNGKey(seed), 1)
 
 
+def watching_key(seed: int) -> Key:
+    """For the episodes that show how training goes, and those that are recorded to teach with."""
+    return jax.random.fold_in(jax.random.PRNGKey(seed), 2)
+
+
 class Status(enum.IntEnum):
     RUNNING = 0
     TIME_LIMIT = 1
     COIL_LIMIT = 2
     LOW_Q95 = 3
     SOLVER_FAILURE = 4
+    TERMINATED = 5  # by a Gymnasium environment, for a reason of its own
 
 
 class Outcome(eqx.Module):
     observation: Any
     reward: Float[Array, ""]
+    stage_rewards: Float[Array, " stage"]  # by each stage of a curriculum, if there is one
     loss: Float[Array, ""]  # falls as the reward rises, and keeps a slope where that is flat
     status: Int[Array, ""]
     errors: dict[str, Float[Array, ""]]  # cheap estimates, to show while training; NaN if moot
@@ -46,8 +55,11 @@ class Outcome(eqx.Module):
 class Task(Protocol):
     """A pytree. All that changes, random keys included, is in the state."""
 
-    def reset(self, key: Key, anywhere: Bool[Array, ""]) -> tuple[Any, Any]:
-        """The state and the observation: at the start, or `anywhere` along the episode."""
+    @property
+    def action_size(self) -> int: ...
+
+    def reset(self, key: Key, span: Span) -> tuple[Any, Any]:
+        """The state and the observation."""
 
     def step(self, state: Any, action: Float[Array, " action"]) -> tuple[Any, Outcome]: ...
 

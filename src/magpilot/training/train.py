@@ -2,21 +2,22 @@
 
 import platform
 from collections.abc import Mapping
+from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from magpilot.agents.catalogue import AGENTS, chosen_agent
-from magpilot.control.signals import measurement_names
 from magpilot.core.errors import InputError
-from magpilot.core.files import user_path
+from magpilot.core.files import locked, user_path
 from magpilot.core.progress import Progress
 from magpilot.core.settings import validate
 from magpilot.runs.checkpoints import latest_checkpoint
 from magpilot.runs.run import Budget, Record, Run, digest, is_unused, refuse_existing
-from magpilot.tasks.catalogue import load_scenario
+from magpilot.tasks.catalogue import AnyScenario, load_scenario
 from magpilot.tasks.overrides import plain
 from magpilot.tasks.tokamak.scenario import Scenario
+from magpilot.training.experts import experts_for
 from magpilot.training.loop import train_run
 
 
@@ -38,13 +39,15 @@ def train(
     With `resume`, whatever is not given is what the run had.
     """
     progress, overrides = progress or Progress(), plain(overrides)
-    folder = user_path(out) if out else Path("runs") / Path(task).stem
+    folder = user_path(out) if out else Path("runs") / short_name(task)
     agent, budget = agent.lower() if agent else None, None
     if minutes is not None or steps is not None:
         budget = validate(Budget, {"minutes": minutes, "steps": steps}, "train")
+    run = None
     if resume and not is_unused(folder):
         run = _reopen(folder, task, {"agent": agent, "seed": seed}, overrides)
-        scenario, budget = run.scenario(), budget or run.record.budget
+        scenario, record, agent = run.scenario(), run.record, run.record.agent
+        budget = budget or record.budget
         last = latest_checkpoint(run.checkpoints)
         if last and budget.share_used(last.steps, last.seconds) >= 1:
             done = f"{last.steps} steps in {last.seconds / 60:.1f} minutes"
@@ -57,21 +60,25 @@ def train(
         record = _record(given, task, agent, seed or 0, budget, overrides)
         if resume:
             progress.warn(f"There is no run in {folder} yet, so one is started.")
-        resolved = {"name": agent} | settings.model_dump(mode="json")
+        resolved = {"name": agent} | settings.model_dump(mode="json", exclude_none=True)
         scenario = given.with_settings(agent=resolved).planned(progress)
-        progress.stage("Finding the best that can be done")
-        progress.at_best(scenario.at_best)
-        run = Run.create(folder, record, scenario)
-    with run.locked():
-        progress.stage("Compiling")
-        agent, settings = chosen_agent(scenario, run.record.agent)
-        learner = AGENTS[agent](scenario, settings)
-        train_run(run.recording(budget=budget or run.record.budget), learner, progress)
+        if isinstance(scenario, Scenario):
+            progress.stage("Finding the best that can be done")
+            progress.at_best(scenario.at_best)
+    progress.stage("Compiling")
+    agent, settings = chosen_agent(scenario, agent)
+    # An agent refuses what it cannot do before there is a folder to clear away.
+    with closing(AGENTS[agent](scenario, settings, experts_for(scenario))) as learner:
+        if run is None:
+            learner.check_start()
+        run = run or Run.create(folder, record, scenario)
+        with locked(run.folder):
+            train_run(run.recording(budget=budget or record.budget), learner, progress)
     return folder
 
 
 def _record(
-    scenario: Scenario,
+    scenario: AnyScenario,
     task: str | Path,
     agent: str,
     seed: int,
@@ -87,8 +94,8 @@ def _record(
         "seed": seed,
         "budget": budget or Budget(minutes=AGENTS[agent].default_minutes),
         "versions": versions | {"python": platform.python_version()},
-        "measurements": measurement_names(scenario.machine),
-        "supplies": scenario.machine.supply_names,
+        "measurements": scenario.signal_names[0],
+        "supplies": scenario.signal_names[1],
     }
     return validate(Record, table, "train")
 
@@ -119,7 +126,9 @@ def _reopen(
     return run
 
 
-def _digest(scenario: Scenario) -> str:
-    return digest(
-        [scenario.settings.model_dump(exclude={"machine"}), scenario.machine.model_dump()]
-    )
+def _digest(scenario: AnyScenario) -> str:
+    return digest(scenario.contents())
+
+
+def short_name(task: str | Path) -> str:
+    return Path(str(task).rpartition(":")[2]).stem

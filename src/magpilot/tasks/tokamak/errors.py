@@ -25,6 +25,9 @@ class Goal(eqx.Module):
     coil_limits: Float[Array, "2 coil"]  # A, with the margin
     voltages: Float[Array, " supply"]  # V, planned at the terminals
     voltage_limits: Float[Array, " supply"]  # V, with the margin
+    gap_points: Float[Array, "gap 2"]  # m
+    gaps: Float[Array, " gap"]  # m, from each of those to the requested boundary
+    integrals: dict[str, Float[Array, ""]]  # A, of the current's error. The task fills them in.
 
 
 # Some errors, and which of them count at this step.
@@ -81,6 +84,26 @@ def centroid_z(signals: Signals, goal: Goal) -> Errors:
 @_component
 def plasma_current(signals: Signals, goal: Goal) -> Errors:
     return _where(True, signals.plasma_current - goal.plasma_current)
+
+
+@_component
+def plasma_current_integral(signals: Signals, goal: Goal) -> Errors:
+    return _where(True, goal.integrals["integral"])
+
+
+@_component
+def plasma_current_average(signals: Signals, goal: Goal) -> Errors:
+    return _where(True, goal.integrals["average"])
+
+
+@_component
+def plasma_current_exponential(signals: Signals, goal: Goal) -> Errors:
+    return _where(True, goal.integrals["exponential"])
+
+
+@_component
+def gaps(signals: Signals, goal: Goal) -> Errors:
+    return _where(True, polygons.distance(signals.boundary, goal.gap_points, jnp) - goal.gaps)
 
 
 @_component

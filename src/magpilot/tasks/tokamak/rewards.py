@@ -13,6 +13,7 @@ from magpilot.core.errors import unknown
 from magpilot.core.settings import (
     NonNegative,
     Number,
+    Point,
     Positive,
     Settings,
     Table,
@@ -55,6 +56,9 @@ class RewardSettings(Settings):
     alpha: Sharpness = -1.0
     scale: Positive = 0.1  # the most for one step
     on_failure: Number = -0.5
+    gap_points: Annotated[
+        list[Point], Field(max_length=200, default_factory=list, exclude_if=lambda given: not given)
+    ]
 
     @model_validator(mode="before")
     @classmethod

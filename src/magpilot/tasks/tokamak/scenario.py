@@ -1,32 +1,42 @@
 """A checked task file with its machine and its plan, from which tasks are built."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from magpilot.control.signals import Layout, Reference
+from magpilot.control.neural import NeuralController
+from magpilot.control.signals import Layout, Reference, measurement_names
 from magpilot.core import polygons
 from magpilot.core.errors import InputError
+from magpilot.core.polygons import Points
 from magpilot.core.progress import Progress
-from magpilot.formats.machines import load_machine
+from magpilot.core.settings import Table
+from magpilot.formats.machines import load_machine, machine_toml
 from magpilot.machine.description import Machine
-from magpilot.machine.grade import Grade
-from magpilot.plasma.requests import Request, requests_at
+from magpilot.machine.grade import TRAINING, Grade
+from magpilot.plasma.requests import Request, gaps_at, requests_at
+from magpilot.tasks.environment import Environment, TaskEnvironment
+from magpilot.tasks.scaled import ScaledTask
+from magpilot.tasks.task import Key
 from magpilot.tasks.tokamak import reach
 from magpilot.tasks.tokamak.errors import Goal
 from magpilot.tasks.tokamak.plan import Plan, make_plan, plan_times
+from magpilot.tasks.tokamak.preprocessing import blank_controller
+from magpilot.tasks.tokamak.rewards import RewardSettings
 from magpilot.tasks.tokamak.sensors import Sensors
 from magpilot.tasks.tokamak.settings import TokamakSettings
 from magpilot.tasks.tokamak.solved_path import solved_snapshots
 from magpilot.tasks.tokamak.task import TokamakTask
 from magpilot.tasks.tokamak.twin import Twin
+from magpilot.tasks.writing import task_text
 
 _HARMONICS = 3
 _RATE_STEPS = 300  # A change that takes this many steps has a rate as great as itself.
@@ -38,6 +48,10 @@ class Scenario:
     machine: Machine
     source: object  # what to call the task in a message
     progress: Progress = field(default_factory=Progress)  # of the plan
+
+    default_agent: ClassVar[str] = "gradient"
+    agent_defaults: ClassVar[dict[str, Table]] = {}
+    neural_type: ClassVar[type[NeuralController]] = NeuralController
 
     @classmethod
     def check(cls, settings: TokamakSettings, source: object) -> "Scenario":
@@ -57,6 +71,23 @@ class Scenario:
             raise InputError(source, "machine", problem)
         reach.check_inside(settings, machine, source)
         return cls(settings, machine, source)
+
+    @property
+    def signal_names(self) -> tuple[list[str], list[str]]:
+        """Of a controller's inputs, and of its outputs."""
+        return measurement_names(self.machine), self.machine.supply_names
+
+    def contents(self) -> list[Any]:
+        """All that it says, wherever its files lie."""
+        return [self.settings.model_dump(exclude={"machine"}), self.machine.model_dump()]
+
+    def text(self) -> str:
+        return task_text(self.settings, self.machine.coil_names)
+
+    def files(self) -> dict[str, bytes]:
+        """By name, to stand alone in one folder."""
+        task = self.with_settings(machine="machine.toml").text().encode()
+        return {"task.toml": task, "machine.toml": machine_toml(self.settings.machine)}
 
     def with_path(self, progress: Progress) -> "Scenario":
         """With a solved path, if one is asked for, written out as snapshots."""
@@ -115,19 +146,37 @@ class Scenario:
     def out_of_reach(self) -> list[str]:
         return reach.out_of_reach(self.settings, self.machine, self.plan)
 
-    def task(self, grade: Grade) -> TokamakTask:
+    def task(self, grade: Grade, stage_rewards: Sequence[RewardSettings] = ()) -> TokamakTask:
         """Call this, and use its result, inside `grade.precision()`."""
         settings = self.settings
         twin = Twin.build(settings, self.machine, self.plan, grade)
         arrays = (self.goals(), self.schedule(), np.asarray(settings.limits.q95))
         goals, schedule, least_q95 = jax.tree.map(jnp.asarray, arrays)
-        return TokamakTask(twin, goals, schedule, least_q95, settings.reward)
+        return TokamakTask(twin, goals, schedule, least_q95, settings.reward, tuple(stage_rewards))
+
+    def blank_controller(self, integral: str) -> NeuralController:
+        schedule = self.schedule()
+        return blank_controller(self.settings, self.machine, self.requests, schedule, integral)
+
+    def environment(
+        self,
+        controller: NeuralController,
+        size: int,
+        key: Key,
+        teacher: Any = None,
+        stage_rewards: Sequence[RewardSettings] = (),
+        **options: Any,
+    ) -> Environment:
+        """At training grade, as the controller's network meets it. Observations are `View`s."""
+        task = ScaledTask(self.task(TRAINING, stage_rewards), controller.having({}), teacher)
+        return TaskEnvironment(task, size, key, **options)
 
     def goals(self) -> Goal:
         plan, times, requests, step = self.plan, self.times, self.requests, self.settings.time_step
         nearest = np.rint(plan.at(times, np.arange(len(plan.time)))).astype(int)
         limits = self.machine.operating_limits(self.settings.limits.margin)
         is_requested = np.asarray(requests.target.has_x_points).any(axis=1)
+        gap_points = self._gap_points()
         values = {
             "centroid": plan.at(times, plan.centroid),
             # These jump, so they are not interpolated.
@@ -138,8 +187,17 @@ class Scenario:
             "coil_limits": np.tile(limits, (len(times), 1, 1)),
             "voltages": plan.voltages(times - step, step),
             "voltage_limits": np.tile(self.voltage_limits, (len(times), 1)),
+            "gap_points": np.tile(gap_points, (len(times), 1, 1)),
+            "gaps": gaps_at(self.settings.snapshots, times, gap_points),
         }
-        return Goal(**vars(requests), **values)
+        return Goal(**vars(requests), **values, integrals={})
+
+    def _gap_points(self) -> Points:
+        """By default on the outer wall, as WEST's are: upper, equatorial and lower."""
+        wall, ways = self.machine.wall_polygon, np.array([[1.0, 1], [1, 0], [1, -1]])
+        centre = polygons.centroid(wall)
+        outer = centre + polygons.reach(wall, centre, ways)[:, None] * ways
+        return np.array(self.settings.reward.gap_points or outer[np.isfinite(outer).all(axis=1)])
 
     def schedule(self) -> Reference:
         """A controller's reference, for each step."""

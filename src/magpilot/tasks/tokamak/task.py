@@ -1,23 +1,24 @@
 """Magnetic control: a plant, with references, rewards and limits."""
 
+from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
+from magpilot.control.integrals import INTEGRALS
 from magpilot.control.signals import Measurements, Reference
 from magpilot.core import polygons, trees
 from magpilot.plasma.circuits import Voltages
-from magpilot.tasks.task import Key, Outcome, Status
+from magpilot.tasks.task import Key, Outcome, Span, Status
 from magpilot.tasks.tokamak.errors import ERRORS, Goal, mean_square
 from magpilot.tasks.tokamak.plant import Plant, Signals
 from magpilot.tasks.tokamak.rewards import RewardSettings
 
 SCORES = ("boundary", "plasma_current", "x_point", "elongation", "minor_radius")
 _ESTIMATES = {"boundary": "boundary_flux", "plasma_current": "plasma_current", "x_point": "x_point"}
-_FROM_THE_START = 0.25  # the share of episodes that start there, even if they may start anywhere
 
 
 class Observation(eqx.Module):
@@ -28,6 +29,8 @@ class Observation(eqx.Module):
 class TokamakState(eqx.Module):
     plant: Any
     step: Int[Array, ""]
+    # Only if a reward needs them: the integrals of the current's error, and its "count".
+    integrals: dict[str, Float[Array, ""]]
 
 
 class TokamakTask(eqx.Module):
@@ -36,33 +39,53 @@ class TokamakTask(eqx.Module):
     schedule: Reference  # likewise
     least_q95: Float[Array, ""]
     reward: RewardSettings = eqx.field(static=True)
+    stage_rewards: tuple[RewardSettings, ...] = eqx.field(static=True)
 
     @property
     def steps(self) -> int:
         return len(self.schedule.time) - 1
 
-    def reset(self, key: Key, anywhere: Bool[Array, ""]) -> tuple[TokamakState, Observation]:
+    @property
+    def action_size(self) -> int:
+        return self.schedule.voltages.shape[1]
+
+    def reset(self, key: Key, span: Span) -> tuple[TokamakState, Observation]:
         key, step_key = jax.random.split(key)
-        share = (jax.random.uniform(step_key, dtype=jnp.float32) - _FROM_THE_START) / (
-            1 - _FROM_THE_START
-        )
-        step = (anywhere * jnp.maximum(share, 0) * self.steps).astype(jnp.int32)
+        share = jax.random.uniform(step_key, (), jnp.float32, span[0], span[1])
+        step = (jnp.maximum(share, 0) * self.steps).astype(jnp.int32)
         goal = trees.take(self.goals, step)
-        state = TokamakState(self.plant.reset(key, step, goal.plasma_current, goal.target), step)
+        plant = self.plant.reset(key, step, goal.plasma_current, goal.target)
+        used = {name for reward in (self.reward, *self.stage_rewards) for name in reward.in_use}
+        kept = (
+            [*INTEGRALS, "count"] if any(f"plasma_current_{k}" in used for k in INTEGRALS) else []
+        )
+        state = TokamakState(plant, step, dict.fromkeys(kept, 0 * goal.plasma_current))
         return state, self._observe(state, self.plant.signals(state.plant))
 
     def step(self, state: TokamakState, action: Voltages) -> tuple[TokamakState, Outcome]:
         """Stepping on past the time limit holds the last request."""
         step = jnp.minimum(state.step + 1, self.steps)
-        state = TokamakState(self.plant.step(state.plant, action), step)
-        signals, goal = self.plant.signals(state.plant), trees.take(self.goals, step)
+        plant, goal = self.plant.step(state.plant, action), trees.take(self.goals, step)
+        signals, totals = self.plant.signals(plant), state.integrals
+        if totals:
+            error, count = signals.plasma_current - goal.plasma_current, totals["count"] + 1
+            totals = {k: add(totals[k], error, count) for k, add in INTEGRALS.items()}
+            totals["count"] = count
+        state, goal = TokamakState(plant, step, totals), replace(goal, integrals=totals)
         status = self._status(state, signals, goal)
-        log_score, _ = self.reward.log_scores(signals, goal)
-        reward = self.reward.scale * jnp.exp(log_score)
+        tables = self.reward, *self.stage_rewards
+        logs = [table.log_scores(signals, goal)[0] for table in tables]
+        rewards = jnp.stack(
+            [
+                jnp.where(status > Status.TIME_LIMIT, table.on_failure, table.scale * jnp.exp(log))
+                for table, log in zip(tables, logs, strict=True)
+            ]
+        )
         return state, Outcome(
             observation=self._observe(state, signals),
-            reward=jnp.where(status > Status.TIME_LIMIT, self.reward.on_failure, reward),
-            loss=-log_score,
+            reward=rewards[0],
+            stage_rewards=rewards[1:],
+            loss=-logs[0],
             status=status,
             errors={
                 name: jnp.sqrt(mean_square(ERRORS[estimate](signals, goal)))
@@ -73,7 +96,7 @@ class TokamakTask(eqx.Module):
     def trace(self, state: TokamakState) -> dict[str, Array]:
         signals, goal = self.plant.signals(state.plant), trees.take(self.goals, state.step)
         topology, (width, height) = signals.topology, jnp.ptp(signals.boundary, axis=0)
-        _, components = self.reward.log_scores(signals, goal)
+        _, components = self.reward.log_scores(signals, replace(goal, integrals=state.integrals))
         return {
             "boundary": signals.boundary,
             "axis": topology.axis,

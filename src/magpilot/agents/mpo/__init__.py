@@ -1,0 +1,1 @@
+"""Maximum a posteriori policy optimisation, which needs no gradients of the task."""

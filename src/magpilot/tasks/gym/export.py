@@ -1,0 +1,130 @@
+"""Our tasks as Gymnasium environments, single and natively batched. See docs/gymnasium.md."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import gymnasium as gym
+import jax
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from magpilot.core.errors import InputError, unknown
+from magpilot.core.progress import Progress
+from magpilot.machine.grade import REFERENCE, TRAINING
+from magpilot.tasks.catalogue import load_scenario
+from magpilot.tasks.environment import TaskEnvironment
+from magpilot.tasks.scaled import ScaledTask
+from magpilot.tasks.task import Status, training_key
+from magpilot.tasks.tokamak.scenario import Scenario
+
+MAX_COPIES = 4096
+_GREATEST_INPUT = 100.0  # They are of order 1, and no float32's arcsinh is greater.
+_GRADES = {grade.name: grade for grade in (TRAINING, REFERENCE)}
+_OUTCOMES = np.array([s.name.lower().replace("time_limit", "completed") for s in Status], object)
+
+
+class _Copies:
+    """What both kinds share. Episodes restart in the step that ends them, unless there is one."""
+
+    def __init__(
+        self, task: str | Path, size: int, overrides: Mapping[str, Any] | None, grade: str
+    ) -> None:
+        if grade not in _GRADES:
+            raise InputError(task, "grade", unknown("grade", grade, _GRADES))
+        if not 1 <= size <= MAX_COPIES:
+            raise InputError(task, "num_envs", f"give from 1 to {MAX_COPIES}.")
+        scenario = load_scenario(task, overrides)
+        if not isinstance(scenario, Scenario):
+            raise InputError(task, "", "is a Gymnasium environment already. Make it directly.")
+        scenario, self._size, self._grade = scenario.planned(Progress()), size, _GRADES[grade]
+        controller = scenario.blank_controller("integral")
+        with self._grade.precision():
+            self._task = ScaledTask(scenario.task(self._grade), controller, None)
+        inputs, actions = controller.sizes
+        self.observation_space = gym.spaces.Box(-_GREATEST_INPUT, _GREATEST_INPUT, (inputs,))
+        self.action_space = gym.spaces.Box(-1, 1, (actions,))
+        self._environment: TaskEnvironment | None = None
+
+    def reset(self, random: np.random.Generator, distinct: int | None) -> np.ndarray:
+        key = training_key(int(random.integers(2**31)))
+        self._environment = TaskEnvironment(self._task, self._size, key, distinct=distinct)
+        with self._grade.precision():
+            return np.array(self._environment.reset().inputs)
+
+    def step(self, actions: Any) -> tuple[np.ndarray, Any]:
+        """The inputs to act on next, and the outcome."""
+        if self._environment is None:
+            raise gym.error.ResetNeeded("Call reset before step.")
+        actions, shape = np.asarray(actions, np.float32), (self._size, *self.action_space.shape)
+        if actions.shape != shape or not np.isfinite(actions).all():
+            raise InputError("step", "action", f"give {shape[1]} finite numbers for each episode.")
+        with self._grade.precision():
+            view, outcome = self._environment.step(actions)
+        return np.array(view.inputs), jax.tree.map(np.array, outcome)
+
+
+class TaskEnv(gym.Env):
+    def __init__(
+        self,
+        task: str | Path,
+        overrides: Mapping[str, Any] | None = None,
+        grade: str = "training",
+        render_mode: None = None,
+    ) -> None:
+        self._copies = _Copies(task, 1, overrides, grade)
+        self.observation_space = self._copies.observation_space
+        self.action_space = self._copies.action_space
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        return self._copies.reset(self.np_random, distinct=1)[0], {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        _, outcome = self._copies.step([action])
+        status = int(outcome.status[0])
+        info: dict[str, Any] = {
+            f"{name}_error": float(errors[0])
+            for name, errors in outcome.errors.items()
+            if np.isfinite(errors[0])
+        }
+        ends = status > Status.TIME_LIMIT, status == Status.TIME_LIMIT
+        info["outcome"] = _OUTCOMES[status]
+        return outcome.observation.inputs[0], float(outcome.reward[0]), *ends, info
+
+
+class TaskVectorEnv(VectorEnv):
+    metadata: ClassVar[dict[str, Any]] = {"autoreset_mode": AutoresetMode.SAME_STEP}  # type: ignore[misc]
+
+    def __init__(
+        self,
+        task: str | Path,
+        num_envs: int = 1,
+        overrides: Mapping[str, Any] | None = None,
+        grade: str = "training",
+        render_mode: None = None,
+    ) -> None:
+        self.num_envs, self._copies = num_envs, _Copies(task, num_envs, overrides, grade)
+        self.single_observation_space = self._copies.observation_space
+        self.single_action_space = self._copies.action_space
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        return self._copies.reset(self.np_random, distinct=None), {}
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        inputs, outcome = self._copies.step(actions)
+        info = {"outcome": _OUTCOMES[outcome.status], "_outcome": np.ones(self.num_envs, bool)}
+        for name, errors in outcome.errors.items():
+            info |= {f"{name}_error": errors, f"_{name}_error": np.isfinite(errors)}
+        if (ended := outcome.ended).any():
+            last = np.full(self.num_envs, None)
+            for index in np.flatnonzero(ended):
+                last[index] = outcome.observation.inputs[index]
+            info |= {"final_obs": last, "_final_obs": ended, "final_info": dict(info)}
+            info["_final_info"] = ended
+        rewards, is_truncated = outcome.reward.astype(float), outcome.status == Status.TIME_LIMIT
+        return inputs, rewards, outcome.failed, is_truncated, info
