@@ -16,6 +16,8 @@ import xarray as xr
 
 import magpilot
 from magpilot.agents.gradient import GradientAgent, GradientSettings
+from magpilot.agents.recordings import recorded_rows
+from magpilot.control.network import network
 from magpilot.core import polygons
 from magpilot.formats.machines import machine_path
 from magpilot.runs.metrics import read_metrics
@@ -151,6 +153,18 @@ def test_a_loaded_controller_acts_on_raw_measurements(run):
     assert (
         np.abs(controller(memory, 1e3 * planned, reference)[1]) <= controller.voltage_limits
     ).all()
+
+
+def test_a_recording_gives_the_network_the_inputs_that_it_had(run, tmp_path):
+    magpilot.record(run, tmp_path / "shots.nc", episodes=2)
+    controller, scenario = magpilot.load(run), Run.open(run).scenario()
+    rows = [steps for _, steps in recorded_rows(tmp_path / "shots.nc", scenario, controller, 2, 1)]
+    assert [steps.kinds.tolist() for steps in rows] == 50 * [[0, 0]] + [[1, 1]]
+    for step in (0, 20, 49):
+        reference = controller.reference(step)
+        wanted = controller.voltage_limits * network(controller.parameters, rows[step].inputs[1])
+        action = controller.action(controller.limited(reference, wanted), reference)
+        np.testing.assert_allclose(rows[step].actions[1], action, atol=1e-3)
 
 
 def test_a_lost_plasma_does_not_stop_the_others_teaching(task):

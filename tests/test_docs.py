@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from magpilot.agents.catalogue import chosen_agent
+from magpilot.agents.mpo.curriculum import Curriculum
+from magpilot.agents.mpo.settings import MpoSettings
 from magpilot.formats.machines import load_machine
 from magpilot.tasks.catalogue import load_scenario
 from magpilot.tasks.scoring import COMBINERS, TRANSFORMS
@@ -27,6 +30,15 @@ def examples(page, folder):
 def test_task_examples_can_be_followed(tmp_path):
     for path in examples("task-file.md", tmp_path):
         assert load_scenario(path).out_of_reach() == []
+
+
+def test_mpo_s_example_and_keys(tmp_path):
+    for path in examples("mpo.md", tmp_path):
+        scenario = load_scenario(path)
+        rewards = Curriculum.of(chosen_agent(scenario, None)[1], scenario).rewards
+        assert ["x_point_offset" in reward.in_use for reward in rewards] == [False, True]
+    page = (DOCS / "mpo.md").read_text(encoding="utf-8")
+    assert [key for key in MpoSettings.model_fields if f"`{key}" not in page] == []
 
 
 def test_machine_example(tmp_path):

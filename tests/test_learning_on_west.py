@@ -91,6 +91,19 @@ def test_stages_have_their_own_rewards_and_episodes_run_chunks(run):
     assert metrics["stage"][watched].tolist() == [1, 2]
 
 
+def test_the_true_and_the_measured_current_have_the_same_average_error(run):
+    stored = Run.open(run).checkpoint()
+    states = trees.under("episodes/states", stored.learner)
+    count, average, integral = (
+        states[f"inner/integrals/{n}"] for n in ("count", "average", "integral")
+    )
+    assert count.any()
+    np.testing.assert_allclose(30 * integral, count * average, rtol=1e-3, atol=1)
+    np.testing.assert_array_equal(states["memory/count"], count + 1)
+    measured = 0.005 * 5e5 * states["memory/current_integral"]
+    np.testing.assert_allclose(measured[count > 0], average[count > 0], rtol=0.3, atol=1e3)
+
+
 @pytest.mark.slow
 def test_a_run_with_columns_is_scored_recorded_and_distilled(command, run):
     assert command("report", run, "--episodes", 2)[0] == 0
@@ -102,11 +115,17 @@ def test_a_run_with_columns_is_scored_recorded_and_distilled(command, run):
 
 def test_the_thesis_s_stages_add_the_shape_and_then_the_x_point():
     settings = MpoSettings.model_validate({"preset": "thesis"})
-    scenario = load_scenario("west-xpoint-evolve", {"reward.preset": "thesis-xpoint-evolve"})
+    scenario = load_scenario("west-xpoint-evolve")
     first, second, last = (set(r.in_use) for r in Curriculum.of(settings, scenario).rewards)
     assert first == {"centroid_r", "centroid_z", "plasma_current", "coil_currents"}
     assert second - first == {"boundary", "elongation", "minor_radius"}
-    assert last == set(scenario.settings.reward.in_use)
+    assert last - second == {
+        "x_point",
+        "x_point_flux",
+        "x_point_field",
+        "strike_flux",
+        "limit_point",
+    }
     assert len(Curriculum.of(settings, load_scenario("west-limiter-evolve")).stages) == 2
 
 

@@ -12,6 +12,7 @@ from rollouts import random_voltage_episodes, rollout
 import magpilot
 from magpilot.control.estimation import Estimator
 from magpilot.control.signals import Layout
+from magpilot.control.integrals import INTEGRALS
 from magpilot.core import trees
 from magpilot.machine.grade import REFERENCE, TRAINING
 from magpilot.plasma import surfaces
@@ -222,7 +223,7 @@ def test_error_estimates_agree_with_the_true_contour(task):
     voltages = planned_voltages(task)
     voltages[:, 4] += 150
     signals = trees.take(rollout(task, first_state(task), voltages)["signals"], 25)
-    goal = trees.take(task.goals, 26)
+    goal = dataclasses.replace(trees.take(task.goals, 26), integrals=dict.fromkeys(INTEGRALS, 0.0))
     errors = jax.jit(lambda: {name: measure(signals, goal) for name, measure in ERRORS.items()})()
     errors = jax.device_get(errors)
     assert np.median(errors["boundary"][0]) > 1e-3
@@ -231,6 +232,8 @@ def test_error_estimates_agree_with_the_true_contour(task):
     )
     assert errors["x_point_offset"][0][0] == pytest.approx(errors["x_point"][0][0], rel=0.15)
     assert errors["x_point"][1].tolist() == [True, False]
+    # The middle gap is on the outer midplane, where the first requested point is.
+    assert errors["gaps"][0][1] == pytest.approx(errors["boundary"][0][0], rel=0.15, abs=3e-4)
     for name in ("x_point_flux", "strike_flux", "limit_point", "elongation", "centroid_r"):
         assert errors[name][0][0] < 0.03
     for preset in ("limiter-maintain", "limiter-evolve", "xpoint-maintain", "xpoint-evolve"):

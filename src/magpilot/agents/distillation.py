@@ -164,9 +164,9 @@ def _actions(student: Parameters, inputs: Float[Array, "state input"]) -> Array:
 def _fit(student: Parameters, optimiser: dict[str, Soap], batches: Any, rate: Array) -> Any:
     def loss(student: Parameters, inputs: Array, advice: Array, counts: Array) -> Array:
         # The experts' advice is clipped. Past the limit, the student's is as good.
-        actions = _actions(student, inputs)
-        actions = jnp.where(jnp.abs(advice) < 1, actions, jnp.clip(actions, -1, 1))
-        return (counts[:, None] * (actions - advice) ** 2).mean()
+        misses = _actions(student, inputs) - advice
+        is_past = (jnp.abs(advice) >= 1) & (misses * advice > 0)
+        return ((counts[:, None] & ~is_past) * misses**2).mean()
 
     def once(carry: Any, batch: Any) -> tuple[Any, Array]:
         student, optimiser = map(dict, carry)

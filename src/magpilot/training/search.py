@@ -93,8 +93,8 @@ def search(
             value = _tried(task, plan, overrides | _decoded(plan, values), folder, number, progress)
             state = optuna.trial.TrialState.FAIL if value is None else None
             study.tell(number, value, state)
-        if not any(trial.values for trial in study.trials):
-            raise MagpilotError(f"{folder}: no trial gave a score. Give more, or another space.")
+        if not any(trial.values and math.isfinite(trial.value) for trial in study.trials):
+            raise MagpilotError(f"{folder}: every trial failed. Give more, or another space.")
         best = study.best_trial
     run, values = _trial_folder(folder, best.number), _decoded(plan, best.params)
     return {"run": str(run), "value": best.value, "overrides": values}

@@ -115,7 +115,7 @@ class MpoAgent(Agent):
         return self._blank.having(state.learner.policy)
 
     def prepare(self, state: MpoState) -> None:
-        self._environment(int(state.seed), int(state.stage)).prepare()
+        self._environment(int(state.seed), 0).prepare()
         self._evaluator[0].prepare()
         rows = self._settings.rows
         blank = replace(Replay.empty(1, rows, 0, self._sizes), written=np.array([rows]))

@@ -42,10 +42,18 @@ class Curriculum:
                     problem = "only a tokamak task has rewards and chunks to set. Leave them out."
                     raise InputError(scenario.source, f"agent.stages[{index}]", problem)
             return cls(stages or [Stage()], [], settings, 0)
+        has_x_point, reward = (
+            bool(np.any(scenario.requests.target.has_x_points)),
+            scenario.settings.reward,
+        )
+        if settings.reward == "thesis":
+            kind = "evolve" if len(scenario.settings.snapshots) > 1 else "maintain"
+            name = f"thesis-{'xpoint' if has_x_point else 'limiter'}-{kind}"
+            reward = RewardSettings.model_validate({"preset": name})
         if settings.curriculum == "thesis" and not stages:
-            stages = _thesis_stages(scenario)
-        own = {"reward": scenario.settings.reward.model_dump() | {"preset": "none"}}
-        if settings.worst_coil and "coil_limits" in scenario.settings.reward.in_use:
+            stages = _thesis_stages(reward, has_x_point)
+        own = {"reward": reward.model_dump() | {"preset": "none"}}
+        if settings.worst_coil and "coil_limits" in reward.in_use:
             # In a mean over the coils, one that nears its limit hardly shows beside the noise.
             own["reward"]["components"]["coil_limits"]["combiner"] = "minimum"
         stages = stages or [Stage()]
@@ -86,16 +94,16 @@ class Curriculum:
         return Stretch((share, share), last - first)
 
 
-def _thesis_stages(scenario: Scenario) -> list[Stage]:
+def _thesis_stages(reward: RewardSettings, has_x_point: bool) -> list[Stage]:
     """The centroid and the current; then the shape too; then any X-point."""
-    used = scenario.settings.reward.in_use
+    used = reward.in_use
 
     def without(names: tuple[str, ...]) -> dict[str, Any]:
         return {name: {"weight": 0} for name in names if name in used}
 
     centroid = {name: _CENTROID for name in ("centroid_r", "centroid_z") if name not in used}
     changes = [without(_SHAPE + _X_POINT) | centroid]
-    if np.any(scenario.requests.target.has_x_points):
+    if has_x_point:
         changes.append(without(_X_POINT))
     return [
         Stage(share=0.2, reward={"components": components}, shaping=index > 0)

@@ -52,7 +52,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
         "horizon": 5,
         "target_period": 50,
         "samples": 20,
-        "worst_coil": False,
+        "reward": "thesis",
         "outlier": 1e6,
         "learning_rate": 3e-4,
         "critic_learning_rate": 3e-4,
@@ -120,6 +120,7 @@ class MpoSettings(Settings):
     learning_rate: Rate = 3e-4
     critic_learning_rate: Rate = 1e-3
     dual_learning_rate: Rate = 1e-2
+    reward: Annotated[str, one_of("reward", ["task", "thesis"])] = "task"
     worst_coil: bool = True
     outlier: Positive = 0.03
     anneal: bool = True
