@@ -147,8 +147,8 @@ def test_what_cannot_work_is_refused_before_there_is_a_run(command, tmp_path, ar
 class Interrupting(magpilot.Progress):
     trial = ""
 
-    def stage(self, name):
-        self.trial = name if name.startswith("Trial") else self.trial
+    def note(self, message):
+        self.trial = message
 
     def advance(self, share, metrics):
         if self.trial.startswith("Trial 2"):

@@ -11,8 +11,8 @@ from rollouts import random_voltage_episodes, rollout
 
 import magpilot
 from magpilot.control.estimation import Estimator
-from magpilot.control.signals import Layout
 from magpilot.control.integrals import INTEGRALS
+from magpilot.control.signals import Layout
 from magpilot.core import trees
 from magpilot.machine.grade import REFERENCE, TRAINING
 from magpilot.plasma import surfaces

@@ -57,8 +57,13 @@ def _read(path: Path, scenario: AnyScenario) -> xr.Dataset:
         "terminated": ("episode",),
     }
     for name, wanted in axes.items():
-        if name not in recording or recording[name].dims != wanted:
+        if (
+            name not in recording
+            or {*recording[name].dims} != {*wanted}
+            or not recording[name].size
+        ):
             raise InputError(path, name, f"give it, by {', '.join(wanted)}.")
+    recording = recording[[*axes]].transpose("episode", "step", ...)
     is_choice = getattr(scenario.blank_controller("none"), "kind", "") == "choice"
     sizes = {"measurement": len(seen), "action": 1 if is_choice else len(supplies)}
     for axis, size in sizes.items():

@@ -34,6 +34,13 @@ class Sample(Settings):
     episodes: Annotated[int, Field(ge=1, le=MAX_EPISODES)] = DEFAULT_EPISODES
     seed: Seed = 0
 
+    def check_size(
+        self, scenario: AnyScenario, command: str, most: int = MAX_EPISODE_STEPS
+    ) -> None:
+        if self.episodes * scenario.steps > most:
+            problem = f"come to over {most:,} steps. Run fewer, with several seeds."
+            raise InputError(command, "episodes", problem)
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -96,11 +103,11 @@ def score(
     progress: Progress,
 ) -> Evaluation | GymEvaluation:
     """The controller is told of a new request. It is never told of a change to the plant."""
+    sample.check_size(scenario, "evaluate")
     key = evaluation_key(sample.seed)
     if isinstance(scenario, GymScenario):
         progress.stage("Scoring")
         return GymEvaluation(scenario, traced(scenario, controller, sample.episodes, key, progress))
-    _check_size(scenario, sample.episodes)
     scenario = scenario.planned(progress)
     request = {key: getattr(scenario.settings, key) for key in ("snapshots", "duration", "initial")}
     told: Any = trained.with_settings(**request)
@@ -121,11 +128,4 @@ def traced(
     """`with_signals` adds what the controller read, at first and after each step, and did."""
     if isinstance(scenario, GymScenario):
         return run_gym_episodes(scenario, controller, episodes, key, progress, with_signals)
-    _check_size(scenario, episodes)
     return run_episodes(scenario, controller, episodes, key, progress, with_signals)
-
-
-def _check_size(scenario: Scenario, episodes: int) -> None:
-    if episodes * scenario.settings.steps > MAX_EPISODE_STEPS:
-        problem = f"come to over {MAX_EPISODE_STEPS:,} steps. Run fewer, with several seeds."
-        raise InputError("evaluate", "episodes", problem)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import xarray as xr
 
-from magpilot.agents.recordings import FORMAT
+from magpilot.agents.recordings import FORMAT, MAX_BYTES
 from magpilot.assessment.evaluation import DEFAULT_EPISODES, Sample, traced
 from magpilot.core.errors import InputError
 from magpilot.core.files import replacing, user_path
@@ -28,7 +28,11 @@ def record(
     if path.exists():
         raise InputError(out, "", "already exists. Choose another --out.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    scenario = opened.scenario().planned(progress)
+    scenario = opened.scenario()
+    sample.check_size(
+        scenario, "record", MAX_BYTES // (8 * sum(map(len, scenario.signal_names)) + 8)
+    )
+    scenario = scenario.planned(progress)
     progress.stage("Recording")
     key = watching_key(sample.seed)
     traces = traced(scenario, opened.controller(), sample.episodes, key, progress, True)

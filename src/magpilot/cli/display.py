@@ -76,6 +76,9 @@ class TerminalProgress(Progress):
         named = {f"{name}_rmse": error for name, error in errors.items()}
         self._console.print(f"At best, by inverse evolution: {', '.join(_errors(named))}")
 
+    def note(self, message: str) -> None:
+        self._console.print(message)
+
     def warn(self, message: str) -> None:
         self._console.print(f"Warning: {message}", style="yellow")
 

@@ -15,5 +15,8 @@ class Progress:
     def at_best(self, errors: dict[str, float]) -> None:
         """How closely the task can be followed, by inverse evolution."""
 
+    def note(self, message: str) -> None:
+        """Something to keep in view, such as which trial of a search this is."""
+
     def warn(self, message: str) -> None:
         warnings.warn(message, stacklevel=3)

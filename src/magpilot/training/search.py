@@ -89,7 +89,7 @@ def search(
             if (values := study.trials[number].params).keys() != distributions.keys():
                 study.tell(number, state=optuna.trial.TrialState.FAIL)  # killed while it was drawn
                 continue
-            progress.stage(f"Trial {number + 1} of {trials}: {json.dumps(_decoded(plan, values))}")
+            progress.note(f"Trial {number + 1} of {trials}: {json.dumps(_decoded(plan, values))}")
             value = _tried(task, plan, overrides | _decoded(plan, values), folder, number, progress)
             state = optuna.trial.TrialState.FAIL if value is None else None
             study.tell(number, value, state)

@@ -17,7 +17,6 @@ from magpilot.agents.mpo.batches import draw_batches
 from magpilot.agents.mpo.curriculum import Curriculum
 from magpilot.agents.mpo.learner import Learner, distribution, update
 from magpilot.agents.mpo.settings import MpoSettings
-from magpilot.agents.recordings import recorded_rows
 from magpilot.agents.replay import Replay, Row, check_fits, replay_bytes
 from magpilot.control.controller import Controller, Parameters
 from magpilot.core.errors import TrainingError
@@ -90,10 +89,12 @@ class MpoAgent(Agent):
 
     @functools.cached_property
     def _recorded(self) -> acting.Rows:
-        path, places = self._settings.prefill.episodes, self._settings.actors
-        return (
-            recorded_rows(path, self._scenario, self._blank, places, self._sizes[2]) if path else []
-        )
+        if not (path := self._settings.prefill.episodes):
+            return []
+        from magpilot.agents.recordings import recorded_rows  # xarray is slow to import.
+
+        places = self._settings.actors
+        return recorded_rows(path, self._scenario, self._blank, places, self._sizes[2])
 
     def start(self, seed: int) -> MpoState:
         settings, curriculum = self._settings, self._curriculum

@@ -7,7 +7,7 @@ import numpy as np
 
 from magpilot.agents.mpo.settings import MpoSettings, Stage
 from magpilot.core.errors import InputError
-from magpilot.core.settings import validate
+from magpilot.core.settings import Table, validate
 from magpilot.tasks.catalogue import AnyScenario
 from magpilot.tasks.environment import Stretch
 from magpilot.tasks.overrides import layered
@@ -52,7 +52,7 @@ class Curriculum:
             reward = RewardSettings.model_validate({"preset": name})
         if settings.curriculum == "thesis" and not stages:
             stages = _thesis_stages(reward, has_x_point)
-        own = {"reward": reward.model_dump() | {"preset": "none"}}
+        own: Table = {"reward": reward.model_dump() | {"preset": "none"}}
         if settings.worst_coil and "coil_limits" in reward.in_use:
             # In a mean over the coils, one that nears its limit hardly shows beside the noise.
             own["reward"]["components"]["coil_limits"]["combiner"] = "minimum"

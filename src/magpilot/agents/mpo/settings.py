@@ -26,11 +26,10 @@ _PRESETS: dict[str, dict[str, Any]] = {
     },
     "recurrent": {
         "memory": 32,
-        "batch": 32,
-        "sequence": 8,
-        "burn_in": 8,
-        "period": 4,
-        "samples_per_insert": 2,
+        "batch": 128,
+        "sequence": 2,
+        "burn_in": 4,
+        "samples_per_insert": 3,
     },
     # Appendix E of Kerboua-Benlarbi's thesis. Its KL bounds for the M-step are not recoverable.
     "thesis": {

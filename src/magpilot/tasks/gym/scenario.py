@@ -51,6 +51,13 @@ class GymScenario:
         return made if is_timed else gym.wrappers.TimeLimit(made, _UNTIMED_STEPS)
 
     @cached_property
+    def steps(self) -> int:
+        """Of an episode, at most."""
+        with self.make() as made:
+            spec = made.spec
+        return (spec and spec.max_episode_steps) or _UNTIMED_STEPS
+
+    @cached_property
     def _blank(self) -> PlainController:
         with self.make() as made:
             seen, action = made.observation_space, made.action_space

@@ -73,6 +73,10 @@ class Scenario:
         return cls(settings, machine, source)
 
     @property
+    def steps(self) -> int:
+        return self.settings.steps
+
+    @property
     def signal_names(self) -> tuple[list[str], list[str]]:
         """Of a controller's inputs, and of its outputs."""
         return measurement_names(self.machine), self.machine.supply_names
