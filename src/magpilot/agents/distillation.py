@@ -20,6 +20,7 @@ from magpilot.agents.replay import Replay, Row, check_fits, replay_bytes
 from magpilot.agents.soap import Soap
 from magpilot.control.controller import Controller, Parameters
 from magpilot.control.network import network, new_column
+from magpilot.core import trees
 from magpilot.core.errors import TrainingError
 from magpilot.core.settings import NonNegative, Positive, Settings
 from magpilot.tasks.catalogue import AnyScenario
@@ -132,8 +133,8 @@ class DistilAgent(Agent):
         state = eqx.tree_at(lambda s: s.replay, state, replay)
         rows = replay.draw(np.random.default_rng([*seeds, 0]), (_UPDATES, _BATCH), 1, 1)[..., 0]
         student, optimiser, loss = self._fitted(state, rows, progress)
-        if not np.isfinite(loss):
-            raise TrainingError("the loss is not finite")
+        if not trees.is_finite([loss, student]):
+            raise TrainingError("the loss or a weight is not finite")
         metrics = {"loss": float(loss)}
         for name in collected[0]:
             known = [part[name] for part in collected if np.isfinite(part[name])]

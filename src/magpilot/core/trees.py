@@ -44,6 +44,10 @@ def stack(trees: list[Tree]) -> Tree:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
+def is_finite(tree: Any) -> bool:
+    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
+
+
 def between(first: Tree, last: Tree, share: float) -> Tree:
     return jax.tree.map(lambda a, b: a + share * (b - a), first, last)
 

@@ -19,6 +19,7 @@ from magpilot.agents.mpo.learner import Learner, distribution, update
 from magpilot.agents.mpo.settings import MpoSettings
 from magpilot.agents.replay import Replay, Row, check_fits, replay_bytes
 from magpilot.control.controller import Controller, Parameters
+from magpilot.core import trees
 from magpilot.core.errors import TrainingError
 from magpilot.core.settings import Settings
 from magpilot.tasks.catalogue import AnyScenario
@@ -100,7 +101,7 @@ class MpoAgent(Agent):
         settings, curriculum = self._settings, self._curriculum
         shapes = any(map(curriculum.is_shaped, range(len(curriculum.stages))))
         learner = Learner.start(settings, self._sizes[:2], curriculum.columns, shapes, seed)
-        rows = settings.replay // settings.actors
+        rows = -(-settings.replay // settings.actors)
         replay = Replay.empty(settings.actors, rows, 2 * self._steps, self._sizes)
         environment = self._environment(seed, 0)
         environment.reset()
@@ -154,8 +155,8 @@ class MpoAgent(Agent):
                 _rewards,
             )
             learner, learned = learning.result()
-        if not np.isfinite([collected["reward"], *learned.values()]).all():
-            raise TrainingError("a loss or a reward is not finite")
+        if not trees.is_finite([collected["reward"], learned, learner.online, learner.duals]):
+            raise TrainingError("a loss, a weight or a reward is not finite")
 
         metrics = collected | self._no_updates | learned
         metrics |= {"updates": int(learner.count), "stage": int(state.stage) + 1}

@@ -42,10 +42,8 @@ class Curriculum:
                     problem = "only a tokamak task has rewards and chunks to set. Leave them out."
                     raise InputError(scenario.source, f"agent.stages[{index}]", problem)
             return cls(stages or [Stage()], [], settings, 0)
-        has_x_point, reward = (
-            bool(np.any(scenario.requests.target.has_x_points)),
-            scenario.settings.reward,
-        )
+        reward = scenario.settings.reward
+        has_x_point = bool(np.any(scenario.requests.target.has_x_points))
         if settings.reward == "thesis":
             kind = "evolve" if len(scenario.settings.snapshots) > 1 else "maintain"
             name = f"thesis-{'xpoint' if has_x_point else 'limiter'}-{kind}"
