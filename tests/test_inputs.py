@@ -5,7 +5,8 @@ import pytest
 
 from magpilot.agents.catalogue import chosen_agent
 from magpilot.formats.machines import machine_path
-from magpilot.tasks.catalogue import list_tasks, load_scenario
+from magpilot.tasks.built_in import list_tasks
+from magpilot.tasks.catalogue import load_scenario
 
 BASE = 'base = "west-limiter-maintain"\n'
 SNAPSHOT = BASE + "[[snapshots]]\ntime = 0\ncurrent = 5e5\n"

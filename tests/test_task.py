@@ -19,7 +19,8 @@ from magpilot.plasma import surfaces
 from magpilot.plasma.flux_map import FluxMap
 from magpilot.plasma.requests import interpolate
 from magpilot.plasma.topology import refine, search
-from magpilot.tasks.catalogue import list_tasks, load_scenario
+from magpilot.tasks.built_in import list_tasks
+from magpilot.tasks.catalogue import load_scenario
 from magpilot.tasks.environment import TaskEnvironment, start
 from magpilot.tasks.task import Status, evaluation_key, training_key
 from magpilot.tasks.tokamak import reach
