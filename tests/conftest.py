@@ -2,10 +2,19 @@ import os
 import sys
 from pathlib import Path
 
+import jax
 import pytest
 
 # Before magpilot is imported, so that tests never touch the user's cache.
 os.environ.setdefault("MAGPILOT_CACHE", str(Path(__file__).parents[1] / ".pytest_cache/magpilot"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def room_for_compiled_code():
+    """Each compiled kernel takes memory maps. Linux allows 65,530, and XLA aborts at the limit."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
 
 
 @pytest.fixture

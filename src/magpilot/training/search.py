@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
+import jax
 from pydantic import Field
 
 from magpilot.agents.catalogue import chosen_agent
@@ -93,6 +94,7 @@ def search(
             value = _tried(task, plan, overrides | _decoded(plan, values), folder, number, progress)
             state = optuna.trial.TrialState.FAIL if value is None else None
             study.tell(number, value, state)
+            jax.clear_caches()  # Or many trials' compiled code would use up the memory maps.
         if not any(trial.values and math.isfinite(trial.value) for trial in study.trials):
             raise MagpilotError(f"{folder}: every trial failed. Give more, or another space.")
         best = study.best_trial
