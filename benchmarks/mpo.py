@@ -1,4 +1,4 @@
-"""Train MPO in each way with the command, and score it. About two hours on two cores.
+"""Train MPO in each way with the command, and score it. About an hour and a half on two cores.
 
 Each run has one core to itself. Linux only. Finished runs are kept, so it can be run in parts.
 """
