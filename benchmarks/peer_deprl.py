@@ -11,10 +11,15 @@ os.environ.update(WANDB_MODE="disabled", WANDB_ERROR_REPORTING="false")
 import json
 import sys
 import time
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
 import torch
+
+# It takes Gymnasium from MyoSuite, which it does not list and MPO does not need.
+sys.modules["myosuite.utils"] = SimpleNamespace(gym=gym)
+
 from deprl.vendor.tonic import replays
 from deprl.vendor.tonic.torch import agents, models, updaters
 from deprl.vendor.tonic.utils import logger
