@@ -1,4 +1,4 @@
-"""Train MPO in each way with the command, and score it. About an hour and a half on two cores.
+"""Train MPO in each way with the command, and score it. About two hours on two cores.
 
 Each run has one core to itself. Linux only. Finished runs are kept, so it can be run in parts.
 """
@@ -25,6 +25,7 @@ WAYS = {
     "progressive": ["curriculum=thesis", "progressive=true"],
     "recurrent": ["preset=recurrent"],
 }
+SCORED = "chunks", "recurrent"  # The other ways are only compared, on fewer episodes.
 RUNS = [
     *((EVOLVE, "chunks", seed) for seed in range(3)),
     *((name, "chunks", 0) for name in OTHERS),
@@ -48,8 +49,9 @@ def work(out, runs, core):
             with FileLock(f"{run}.lock", blocking=False):
                 if not (run / "report.html").exists():
                     options = "--agent=mpo", f"--seed={seed}", f"--out={run}", *settings
+                    options += (f"--minutes={10 if way == 'recurrent' else 5}",)
                     magpilot(core, "train", f"west-{name}", *options, *["--resume"] * run.exists())
-                    magpilot(core, "report", run, "--episodes", 20 if way == "chunks" else 5)
+                    magpilot(core, "report", run, "--episodes", 20 if way in SCORED else 5)
         except Timeout:
             continue  # Another core has it.
 
