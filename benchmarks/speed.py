@@ -40,7 +40,7 @@ def compiled_rate(scenario, grade, size, steps=40, kicks=0.05):
         states = jax.device_put(trees.stack([state for state, _ in starts]))
         noise = np.random.default_rng(0).normal(size=(steps, size, len(scenario.voltage_limits)))
         voltages = task.schedule.voltages[:steps, None] + kicks * scenario.voltage_limits * noise
-        assert not run(task, states, voltages).failed.any()
+        assert not run(task, states, voltages).terminal.any()
         return median_rate(steps * size, lambda: run(task, states, voltages))
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from magpilot.tasks.catalogue import new
     from magpilot.training.distil import distil
     from magpilot.training.search import search
+    from magpilot.training.study import study
     from magpilot.training.train import train
 
 # Imported on first use, so that each job waits only for the libraries that it needs.
@@ -29,6 +30,7 @@ _HOMES = {
     "report": "assessment.report",
     "search": "training.search",
     "solve": "cases.solve",
+    "study": "training.study",
     "train": "training.train",
 }
 __all__ = [
@@ -46,6 +48,7 @@ __all__ = [
     "report",
     "search",
     "solve",
+    "study",
     "train",
 ]
 

@@ -34,7 +34,7 @@ def collect(
         step = Steps(view.inputs, actions, label(view, outcome), np.full(len(places), Row.ACTED))
         rows.append((places, step))
         if len(ended):
-            kinds = np.where(outcome.failed, Row.TERMINAL, Row.CUT)
+            kinds = np.where(outcome.terminal, Row.TERMINAL, Row.CUT)
             last = Steps(outcome.observation.inputs, 0 * actions, 0 * step.labels, kinds)
             rows.append((ended, trees.take(last, ended)))
         view = following

@@ -3,13 +3,14 @@
 import abc
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
 from magpilot.control.controller import Controller
 from magpilot.control.integrals import INTEGRALS
-from magpilot.core.settings import Settings, one_of
+from magpilot.core.settings import Settings, Table, one_of
 from magpilot.tasks.catalogue import AnyScenario
 
 Widths = Annotated[list[Annotated[int, Field(ge=1, le=2048)]], Field(min_length=1, max_length=8)]
@@ -43,7 +44,20 @@ class Agent(abc.ABC):
     settings_type: ClassVar[type[Settings]]
     controller_type: ClassVar[type[Controller] | None]  # None for the task's neural one
     default_minutes: ClassVar[float]
-    needs_gradients: ClassVar[bool]
+
+    @classmethod
+    def objection(cls, scenario: AnyScenario) -> str | None:
+        """Why it cannot do this task, and what can, in words that follow its name."""
+        return None
+
+    @classmethod
+    def defaults(cls, scenario: AnyScenario, name: str) -> Table:
+        """The settings that suit this task."""
+        return {}
+
+    @classmethod
+    def default_budget(cls, scenario: AnyScenario, settings: Any) -> Table:
+        return {"minutes": cls.default_minutes}
 
     @abc.abstractmethod
     def __init__(self, scenario: Any, settings: Any, open_expert: OpenExpert) -> None:
@@ -51,6 +65,9 @@ class Agent(abc.ABC):
 
     def check_start(self) -> None:  # noqa: B027
         """Refuse any fault in the files that only the first round reads."""
+
+    def keep_in(self, folder: Path) -> None:  # noqa: B027
+        """The run's folder, for anything that cannot wait for a checkpoint."""
 
     @abc.abstractmethod
     def start(self, seed: int) -> Any: ...

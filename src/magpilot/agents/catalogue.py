@@ -5,16 +5,24 @@ from magpilot.agents.distillation import DistilAgent
 from magpilot.agents.gradient import GradientAgent
 from magpilot.agents.mpo.agent import MpoAgent
 from magpilot.agents.pid import PidAgent
+from magpilot.agents.stepwise import agent as stepwise
 from magpilot.core.errors import InputError, unknown
-from magpilot.core.settings import Settings, validate
+from magpilot.core.settings import Settings, merge, validate
 from magpilot.tasks.catalogue import AnyScenario
-from magpilot.tasks.tokamak.scenario import Scenario
 
 AGENTS: dict[str, type[Agent]] = {
     "gradient": GradientAgent,
     "mpo": MpoAgent,
     "pid": PidAgent,
     "distil": DistilAgent,
+    "ferl": stepwise.FerlAgent,
+    "hybrid": stepwise.HybridAgent,
+    "dqn": stepwise.DqnAgent,
+    "ddpg": stepwise.DdpgAgent,
+    "td3": stepwise.Td3Agent,
+    "tabular": stepwise.TabularAgent,
+    "svd": stepwise.SvdAgent,
+    "fuzzy": stepwise.FuzzyAgent,
 }
 
 
@@ -32,8 +40,7 @@ def chosen_agent(scenario: AnyScenario, asked: str | None) -> tuple[str, Setting
     kind = agent_type(name, *(("train", "--agent") if asked else (scenario.source, "agent.name")))
     if kind is not agent_type(named, scenario.source, "agent.name"):
         table = {}
-    if kind.needs_gradients and not isinstance(scenario, Scenario):
-        problem = f"{name} needs gradients through our own simulator. Use mpo."
-        raise InputError(scenario.source, "agent", problem)
-    table = scenario.agent_defaults.get(name, {}) | table
+    if objection := kind.objection(scenario):
+        raise InputError(scenario.source, "agent", f"{name} {objection}")
+    table = merge(kind.defaults(scenario, name), table)
     return name, validate(kind.settings_type, table, scenario.source, "agent")

@@ -4,7 +4,7 @@ The controller sees only measurements and references. The loss sees the true sta
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import equinox as eqx
 import jax
@@ -19,7 +19,9 @@ from magpilot.control.controller import Controller, Parameters
 from magpilot.core import trees
 from magpilot.core.settings import Positive, Settings
 from magpilot.tasks import environment
+from magpilot.tasks.catalogue import AnyScenario
 from magpilot.tasks.task import Key, Status, Task, training_key
+from magpilot.tasks.tokamak.scenario import Scenario
 
 _WARM_UP = 10  # updates
 
@@ -53,7 +55,11 @@ class DescentState(eqx.Module):
 class Descent(Agent):
     """The part of an agent that learns. It changes only the controller's `parameters`."""
 
-    needs_gradients: ClassVar[bool] = True
+    @classmethod
+    def objection(cls, scenario: AnyScenario) -> str | None:
+        if isinstance(scenario, Scenario):
+            return None
+        return f"needs gradients through our tokamak simulator. Use {scenario.default_agent}."
 
     def __init__(self, task: Task, untrained: Controller, settings: DescentSettings) -> None:
         self._task, self._untrained, self._settings = task, untrained, settings

@@ -57,7 +57,6 @@ class DistilAgent(Agent):
     settings_type: ClassVar[type[Settings]] = DistilSettings
     controller_type: ClassVar[type[Controller] | None] = None
     default_minutes: ClassVar[float] = 2.0
-    needs_gradients: ClassVar[bool] = False
 
     def __init__(
         self, scenario: AnyScenario, settings: DistilSettings, open_expert: OpenExpert

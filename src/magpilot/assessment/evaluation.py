@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import equinox as eqx
 import numpy as np
@@ -11,15 +11,16 @@ import xarray as xr
 from pydantic import Field
 
 from magpilot.assessment.episodes import run_episodes
-from magpilot.assessment.gym_evaluation import GymEvaluation, run_gym_episodes
+from magpilot.assessment.plain_episodes import run_plain_episodes
+from magpilot.assessment.plain_evaluation import PlainEvaluation
 from magpilot.control.controller import Controller
 from magpilot.core.errors import InputError
 from magpilot.core.progress import Progress
 from magpilot.core.settings import Settings, validate
 from magpilot.runs.run import Run, Seed
 from magpilot.tasks.catalogue import AnyScenario, load_scenario
-from magpilot.tasks.gym.scenario import GymScenario
 from magpilot.tasks.overrides import plain
+from magpilot.tasks.plain.scenario import PlainScenario
 from magpilot.tasks.task import Key, Status, evaluation_key
 from magpilot.tasks.tokamak.scenario import Scenario
 from magpilot.tasks.tokamak.task import SCORES
@@ -30,9 +31,19 @@ MAX_EPISODE_STEPS = 2_000_000
 FAILURES = [status for status in Status if status > Status.TIME_LIMIT]
 
 
+def usual_episodes(scenario: AnyScenario) -> int:
+    is_cheap = isinstance(scenario, PlainScenario) and scenario.is_simulated
+    return min(500, MAX_EPISODE_STEPS // scenario.steps) if is_cheap else DEFAULT_EPISODES
+
+
 class Sample(Settings):
     episodes: Annotated[int, Field(ge=1, le=MAX_EPISODES)] = DEFAULT_EPISODES
     seed: Seed = 0
+
+    @classmethod
+    def of(cls, scenario: AnyScenario, episodes: int | None, seed: int, command: str) -> Self:
+        episodes = usual_episodes(scenario) if episodes is None else episodes
+        return validate(cls, {"episodes": episodes, "seed": seed}, command)
 
     def check_size(
         self, scenario: AnyScenario, command: str, most: int = MAX_EPISODE_STEPS
@@ -80,18 +91,18 @@ def evaluate(
     run: str | Path,
     *,
     task: str | Path | None = None,
-    episodes: int = DEFAULT_EPISODES,
+    episodes: int | None = None,
     seed: int = 0,
     overrides: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
-) -> Evaluation | GymEvaluation:
+) -> Evaluation | PlainEvaluation:
     """Score a run's latest controller, on its own task or on another for the same machine."""
-    sample = validate(Sample, {"episodes": episodes, "seed": seed}, "evaluate")
     if any(key.startswith("agent") for key in plain(overrides)):
         raise InputError("--set", "agent", "matters only in training. Leave it out.")
     opened = Run.open(run)
     scenario = load_scenario(task, overrides) if task else opened.scenario(overrides)
     opened.check_fits(scenario)
+    sample = Sample.of(scenario, episodes, seed, "evaluate")
     return score(opened.controller(), opened.scenario(), scenario, sample, progress or Progress())
 
 
@@ -101,13 +112,14 @@ def score(
     scenario: AnyScenario,
     sample: Sample,
     progress: Progress,
-) -> Evaluation | GymEvaluation:
+) -> Evaluation | PlainEvaluation:
     """The controller is told of a new request. It is never told of a change to the plant."""
     sample.check_size(scenario, "evaluate")
     key = evaluation_key(sample.seed)
-    if isinstance(scenario, GymScenario):
+    if isinstance(scenario, PlainScenario):
         progress.stage("Scoring")
-        return GymEvaluation(scenario, traced(scenario, controller, sample.episodes, key, progress))
+        traces = traced(scenario, controller, sample.episodes, key, progress)
+        return PlainEvaluation(scenario, traces, controller)
     scenario = scenario.planned(progress)
     request = {key: getattr(scenario.settings, key) for key in ("snapshots", "duration", "initial")}
     told: Any = trained.with_settings(**request)
@@ -126,6 +138,6 @@ def traced(
     with_signals: bool = False,
 ) -> xr.Dataset:
     """`with_signals` adds what the controller read, at first and after each step, and did."""
-    if isinstance(scenario, GymScenario):
-        return run_gym_episodes(scenario, controller, episodes, key, progress, with_signals)
+    if isinstance(scenario, PlainScenario):
+        return run_plain_episodes(scenario, controller, episodes, key, progress, with_signals)
     return run_episodes(scenario, controller, episodes, key, progress, with_signals)

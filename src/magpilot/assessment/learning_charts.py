@@ -23,13 +23,17 @@ def learning(metrics: dict[str, np.ndarray], threshold: float | None) -> Figure:
     columns |= {"Critic's loss": ("critic_loss", 1), "Policy's deviation": ("deviation", 1)}
     columns |= {f"KL over bound: {text}": (f"{n}_kl_over_bound", 1) for n, text in _BOUNDS.items()}
     columns = {t: c for t, c in columns.items() if np.isfinite(metrics.get(c[0], np.nan)).any()}
-    figure, all_axes = panels(columns, "Training time (s)")
-    changes = metrics["seconds"][1:][np.diff(metrics.get("stage", 0 * metrics["seconds"])) > 0]
+    if "episode" in metrics:  # A row is then one interaction, and those are what count.
+        columns, clock = columns | {"Reward": ("reward", 1.0)}, metrics["steps"]
+        figure, all_axes = panels(columns, "Interactions", 2)
+    else:
+        clock, (figure, all_axes) = metrics["seconds"], panels(columns, "Training time (s)")
+    changes = clock[1:][np.diff(metrics.get("stage", 0 * clock)) > 0]
     for axes, (name, factor) in zip(all_axes, columns.values(), strict=True):
         known = np.isfinite(metrics[name])
-        times, values = metrics["seconds"][known], factor * metrics[name][known]
+        times, values = clock[known], factor * metrics[name][known]
         axes.plot(times, values, color=ACHIEVED, linewidth=0.7, marker="." * (len(times) < 40))
-        axes.set_xlim(0, metrics["seconds"][-1])
+        axes.set_xlim(0, clock[-1])
         for time in changes:
             axes.axvline(time, color="grey", linestyle=":", linewidth=1)
         if name == "evaluator_return":

@@ -1,65 +1,63 @@
-"""Scores in a Gymnasium environment."""
+"""Scores in a steering task, the grid world or a Gymnasium environment."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from jaxtyping import Float, Int
 
+from magpilot.assessment.plain_episodes import Act, acting
 from magpilot.control.controller import Controller
-from magpilot.core.errors import MagpilotError
-from magpilot.core.progress import Progress
-from magpilot.tasks.gym.environment import acted, episode_seed, flattened
-from magpilot.tasks.gym.scenario import GymScenario
-from magpilot.tasks.task import Key, Status
+from magpilot.tasks.plain.scenario import PlainScenario
+from magpilot.tasks.task import Status
+
+_WITHIN = {"success_rate": np.inf, "one_step_success_rate": 1, "five_step_success_rate": 5}
 
 
 @dataclass(frozen=True)
-class GymEvaluation:
-    scenario: GymScenario
+class PlainEvaluation:
+    scenario: PlainScenario
     traces: xr.Dataset
+    controller: Controller
 
     def to_json(self) -> dict[str, Any]:
-        """Gymnasium does not say whether an end is a failure, so every episode is completed."""
-        returns, steps = self.traces["reward"].sum("time"), self.traces["reward"].count("time")
-        ends = np.where(self.traces["status"] == Status.TERMINATED, "terminated", "truncated")
-        rows = zip(ends.tolist(), steps.values.tolist(), returns.values.tolist(), strict=True)
+        """Gymnasium does not say whether an end is a failure, so only an abort counts as one."""
+        rewards, status = self.traces["reward"].to_numpy(), self.traces["status"].to_numpy()
+        scores = plain_scores(self.scenario, acting(self.controller), rewards[None], status[None])
+        aborted = int((status == Status.ABORTED).sum())
+        ends = [Status(end).name.lower().replace("time_limit", "truncated") for end in status]
+        rows = zip(ends, lengths(rewards).tolist(), np.nansum(rewards, 1).tolist(), strict=True)
         return {
             "episodes": len(ends),
-            "completed": len(ends),
-            "failures": {},
-            "mean_return": float(returns.mean()),
+            "completed": len(ends) - aborted,
+            "failures": {"aborted": aborted} if aborted else {},
+            **{name: float(values[0]) for name, values in scores.items()},
             "by_episode": [{"outcome": end, "steps": n, "return": total} for end, n, total in rows],
         }
 
 
-def run_gym_episodes(
-    scenario: GymScenario,
-    controller: Controller,
-    count: int,
-    key: Key,
-    progress: Progress,
-    with_signals: bool = False,
-) -> xr.Dataset:
-    """Traces by episode and time, which are NaN after an episode's end."""
-    episodes = []
-    with scenario.make() as copy:
-        for number in range(count):
-            seen = first = flattened(copy, copy.reset(seed=episode_seed(key, number))[0])
-            rewards, signals, status = [], [], Status.RUNNING
-            while status == Status.RUNNING:
-                action = np.asarray(controller(None, seen, None)[1])
-                seen, reward, status = acted(copy, action)
-                rewards.append(reward)
-                signals += [(seen, action.ravel())] * with_signals
-            if not np.isfinite(rewards).all():
-                raise MagpilotError(f"{scenario.source}: a reward is not finite. Mend the task.")
-            traces: dict[str, Any] = {"reward": ("time", rewards), "status": np.int32(status)}
-            if with_signals:
-                measurements, actions = map(np.array, zip(*signals, strict=True))
-                traces["first_measurements"] = "measurement", first
-                traces["measurements"] = ("time", "measurement"), measurements
-                traces["actions"] = ("time", "action"), actions.astype(np.float32)
-            episodes.append(xr.Dataset(traces, {"time": np.arange(1.0, len(rewards) + 1)}))
-            progress.advance((number + 1) / count, {})
-    return xr.concat(episodes, "episode", join="outer")
+def lengths(rewards: Float[np.ndarray, "... time"]) -> Int[np.ndarray, "..."]:
+    return np.isfinite(rewards).sum(axis=-1)
+
+
+def score_names(scenario: PlainScenario) -> list[str]:
+    """The first is the one that says most."""
+    known = [scenario.answers.score, "fully_optimal"] if scenario.answers else []
+    return [*known, *[*_WITHIN] * scenario.has_goal, "mean_return", "mean_length"]
+
+
+def plain_scores(
+    scenario: PlainScenario,
+    act: Act,
+    rewards: Float[np.ndarray, "agent episode time"],
+    status: Int[np.ndarray, "agent episode"],
+) -> dict[str, Float[np.ndarray, " agent"]]:
+    steps = lengths(rewards)
+    scores = {"mean_return": np.nansum(rewards, axis=2), "mean_length": steps}
+    scores |= {name: (status == Status.SUCCESS) & (steps <= n) for name, n in _WITHIN.items()}
+    if known := scenario.answers:
+        choices = act(np.tile(known.measurements, (len(steps), 1)).astype(np.float32))
+        is_best = known.is_best[np.arange(len(known.is_best)), choices.reshape(len(steps), -1)]
+        scores |= {known.score: is_best, "fully_optimal": is_best.all(axis=1, keepdims=True)}
+    return {name: scores[name].mean(axis=1) for name in score_names(scenario)}

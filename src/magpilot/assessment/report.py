@@ -4,18 +4,17 @@ import json
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import matplotlib as mpl
 
 from magpilot.assessment.animation import animation
 from magpilot.assessment.charts import episode_charts
-from magpilot.assessment.evaluation import DEFAULT_EPISODES, Evaluation, Sample, score
-from magpilot.assessment.figures import ERROR_UNITS, data_url
+from magpilot.assessment.evaluation import Evaluation, Sample, score
+from magpilot.assessment.figures import ERROR_UNITS, data_url, write_page
 from magpilot.assessment.learning_charts import learning
+from magpilot.assessment.plain_charts import plain_chart
 from magpilot.assessment.transfer import default_threshold, transfer_measures
 from magpilot.core.files import replacing, write_text
 from magpilot.core.progress import Progress
-from magpilot.core.settings import validate
 from magpilot.core.style import STYLE
 from magpilot.runs.metrics import read_metrics
 from magpilot.runs.run import Run
@@ -26,7 +25,7 @@ FORMAT = 1  # of evaluation.json and episodes.nc
 def report(
     run: str | Path,
     *,
-    episodes: int = DEFAULT_EPISODES,
+    episodes: int | None = None,
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Path:
@@ -34,10 +33,10 @@ def report(
 
     The scores and the traces go beside it, in evaluation.json and episodes.nc.
     """
-    sample = validate(Sample, {"episodes": episodes, "seed": seed}, "report")
     opened, progress = Run.open(run), progress or Progress()
     checkpoint = opened.checkpoint()
     scenario = opened.scenario()
+    sample = Sample.of(scenario, episodes, seed, "report")
     evaluation = score(opened.controller(checkpoint), scenario, scenario, sample, progress)
     progress.stage("Drawing the report")
     about = {"format": FORMAT, "training_steps": checkpoint.steps, "seed": sample.seed}
@@ -50,11 +49,6 @@ def report(
         attributes = {name: float(value) for name, value in about.items()}  # netCDF 3 has no int64.
         evaluation.traces.assign_attrs(attributes).to_netcdf(partial, engine="scipy")
 
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("magpilot.assessment", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
     with mpl.rc_context(STYLE):
         figures = {"learning": learning(metrics, threshold)} if metrics else {}
         particulars: dict[str, Any]
@@ -67,10 +61,13 @@ def report(
                 "animation": animation(evaluation, scores["by_episode"]),
             }
         else:
-            template = "report.html"
-            particulars = {"subject": evaluation.scenario.settings.environment, "error_units": {}}
+            template, chart = "plain.html", plain_chart(evaluation)
+            figures |= {"episodes": chart} if chart else {}
+            particulars = {"subject": evaluation.scenario.subject, "error_units": {}}
         charts = {name: data_url(figure) for name, figure in figures.items()}
-    page = pages.get_template(template).render(
+    write_page(
+        opened.folder / "report.html",
+        template,
         record=opened.record,
         checkpoint=checkpoint,
         sample=sample,
@@ -81,5 +78,4 @@ def report(
         error=lambda value, factor: "\N{EN DASH}" if value is None else f"{value * factor:.3g}",
         **particulars,
     )
-    write_text(opened.folder / "report.html", page)
     return opened.folder / "report.html"

@@ -44,7 +44,9 @@ def plot(solution: "Solution") -> Figure:
             axes.plot(1e3 * np.asarray(time), values, label=label, linewidth=1.2)
         axes.set(title=title, xlabel="Time (ms)")
         if 1 < len(lines) <= 12:
-            axes.legend(fontsize=6, ncols=-(-len(lines) // 3), framealpha=0.6, handlelength=1)
+            low, high = axes.get_ylim()
+            axes.set_ylim(low, high + 0.3 * (high - low))  # room for the legend
+            axes.legend(loc="upper left", fontsize=6, ncols=-(-len(lines) // 3), handlelength=1)
     return figure
 
 

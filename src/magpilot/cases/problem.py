@@ -76,8 +76,6 @@ class Problem:
     @cached_property
     def gap_points(self) -> dict[str, np.ndarray]:
         """Where lines from the wall's centroid meet it, and the case's own points."""
-        wall, ways = self.machine.wall_polygon, np.array([*_WAYS.values()], float)
-        centre = polygons.centroid(wall)
-        points = centre + polygons.reach(wall, centre, ways)[:, None] * ways
+        points = polygons.from_centroid(self.machine.wall_polygon, [*_WAYS.values()])
         given = {name: np.array(point) for name, point in self.case.gaps.items()}
         return {n: p for n, p in zip(_WAYS, points, strict=True) if np.isfinite(p).all()} | given

@@ -21,6 +21,12 @@ _UNITS = {
     "elongation_rmse": ("elongation", 1, ""),
     "minor_radius_rmse": ("minor radius", 1e3, " mm"),
 }
+_SHARES = {
+    "success_rate": "Success",
+    "one_step_success_rate": "Success in one step",
+    "optimality": "States with the best choice",
+    "fidelity": "States with the best choice",
+}
 
 
 class TerminalProgress(Progress):
@@ -106,9 +112,25 @@ def describe_scores(scores: dict[str, Any]) -> str:
                 [f"{scores['completed']} of {scores['episodes']} episodes completed", *failures]
             ),
             *[f"Root-mean-square errors: {errors}"] * bool(errors),
-            f"Mean return: {scores['mean_return']:.2f}",
+            *(f"{label}: {scores[name]:.1%}" for name, label in _SHARES.items() if name in scores),
+            f"Mean return: {scores['mean_return']:.4g}",
         ]
     )
+
+
+def describe_study(found: dict[str, Any]) -> str:
+    columns = {"trained": "Mean", "worst_seed": "Worst seed", "untrained": "Untrained"}
+    columns["negated"] = "Negated"
+    width = max(len(row["label"]) for row in found["agents"])
+    lines = [
+        "{score}, over {seeds} seeds, after {interactions:,} interactions".format(**found),
+        " " * width + "".join(f"{title:>12}" for title in columns.values()),
+    ]
+    for row in found["agents"]:
+        cells = ("" if row[key] is None else f"{row[key]:.3g}" for key in columns)
+        faults = [f"  {row[key]} {key}" for key in ("aborted", "diverged") if row[key]]
+        lines.append("".join([row["label"].ljust(width), *(f"{c:>12}" for c in cells), *faults]))
+    return "\n".join([*lines, f"Report: {found['report']}"])
 
 
 def _points(points: Any) -> str:

@@ -15,7 +15,12 @@ import typer
 
 import magpilot
 from magpilot.cli.arguments import assignments, output_path, range_or_list
-from magpilot.cli.display import TerminalProgress, describe_scores, describe_solution
+from magpilot.cli.display import (
+    TerminalProgress,
+    describe_scores,
+    describe_solution,
+    describe_study,
+)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -25,17 +30,19 @@ app = typer.Typer(
 )
 
 TaskName = Annotated[
-    str, typer.Argument(metavar="TASK", help="A built-in task, a TOML file, or gym:ID.")
+    str, typer.Argument(metavar="TASK", help="A built-in task, a TOML or twiss file, or gym:ID.")
 ]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder that train wrote.")]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Replace a key of the task. Repeatable."),
 ]
-Episodes = Annotated[int, typer.Option(help="How many unseen episodes to run.")]
+Episodes = Annotated[
+    int | None, typer.Option(help="How many unseen ones to run. Default: 20, or 500 for steering.")
+]
 EpisodeSeed = Annotated[int, typer.Option(help="Chooses the episodes.")]
 AgentName = Annotated[
-    str | None, typer.Option(help="gradient, mpo or pid. Default: gradient, or mpo for gym:ID.")
+    str | None, typer.Option(help="`list` names them. Default: the one that suits the task.")
 ]
 Minutes = Annotated[
     float | None, typer.Option(help="Of training, in all. Default: 2, or 5 for mpo.")
@@ -106,7 +113,7 @@ def search(
     steps: Annotated[int | None, typer.Option(help="For each trial.")] = None,
     episodes: Annotated[int, typer.Option(help="That score each trial.")] = 4,
     metric: Annotated[
-        str, typer.Option(help="Or an error, such as boundary_rmse.")
+        str, typer.Option(help="Or another score, such as boundary_rmse.")
     ] = "mean_return",
     seed: int = 0,
     out: Annotated[Path | None, typer.Option(help="Default: runs/TASK-search.")] = None,
@@ -134,6 +141,28 @@ def search(
 
 
 @app.command()
+def study(
+    name: Annotated[
+        str, typer.Argument(metavar="STUDY", help="A built-in study, a study file, or any TASK.")
+    ],
+    agent: Annotated[list[str] | None, typer.Option(help="Run just these. Repeatable.")] = None,
+    seeds: Annotated[int | None, typer.Option(help="How many. Default: 20.")] = None,
+    steps: Annotated[int | None, typer.Option(help="Interactions, for each seed.")] = None,
+    episodes: Episodes = None,
+    out: Annotated[Path | None, typer.Option(help="Default: runs/STUDY-study.")] = None,
+    overrides: Overrides = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Keep the agents that ran.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Compare agents over many seeds, each beside its controls."""
+    options = {"seeds": seeds, "steps": steps, "episodes": episodes, "out": out, "resume": resume}
+    found = _resumable(
+        magpilot.study, name, agents=agent or (), overrides=assignments(overrides), **options
+    )
+    print(json.dumps(found, allow_nan=False) if as_json else describe_study(found))
+
+
+@app.command()
 def record(
     run: RunFolder,
     out: Annotated[Path, typer.Option(metavar="FILE.nc", help="The file to write.")],
@@ -150,7 +179,7 @@ def record(
 def evaluate(
     run: RunFolder,
     task: Annotated[str | None, typer.Option(help="Another task for the same machine.")] = None,
-    episodes: Episodes = 20,
+    episodes: Episodes = None,
     seed: EpisodeSeed = 0,
     overrides: Overrides = None,
     as_json: AsJson = False,
@@ -169,7 +198,7 @@ def evaluate(
 
 
 @app.command()
-def report(run: RunFolder, episodes: Episodes = 20, seed: EpisodeSeed = 0) -> None:
+def report(run: RunFolder, episodes: Episodes = None, seed: EpisodeSeed = 0) -> None:
     """Score a run, and write its report as one HTML file."""
     with TerminalProgress() as progress:
         page = magpilot.report(run, episodes=episodes, seed=seed, progress=progress)
@@ -203,12 +232,15 @@ def solve(
 
 @app.command("list")
 def list_all() -> None:
-    """List the built-in tasks, the agents and the machines."""
+    """List the built-in tasks, the studies, the agents and the machines."""
     from magpilot.agents.catalogue import AGENTS
     from magpilot.formats.machines import built_in_machines, load_machine
+    from magpilot.tasks.built_in import summaries
+    from magpilot.training import studies
 
     sections = {
         "Tasks": magpilot.list_tasks(),
+        "Studies": summaries(studies.FOLDER),
         "Agents": {name: agent.summary for name, agent in AGENTS.items()},
         "Machines": {name: load_machine(name).name for name in built_in_machines()},
     }

@@ -1,59 +1,37 @@
-"""A controller for a Gymnasium environment: a neural network, with no memory and no reference."""
+"""Controllers with no memory and no reference, which act through a network or by modes."""
 
 from typing import Any
 
-import equinox as eqx
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
 
-from magpilot.control.controller import Controller
 from magpilot.control.network import Vector, network
+from magpilot.control.scaled import ScaledController
 
 
-class PlainController(Controller):
-    """Its measurements are the observation, flattened as `gymnasium.spaces.flatten` does."""
+class PlainController(ScaledController):
+    """The mean of MPO's policy."""
 
-    centres: Float[Array, " measurement"]
-    gains: Float[Array, " measurement"]
-    # The ends of each part of the action. For a choice: each option, in both.
-    low: Float[Array, "*action"]
-    high: Float[Array, "*action"]
-    kind: str = eqx.field(static=True)  # of the action: "box" or "choice"
+    def sense(self, memory: None, measurements: Any, reference: None) -> tuple[None, Any]:
+        inputs = super().sense(memory, measurements, reference)[1]
+        return None, inputs.__array_namespace__().asinh(inputs)
 
-    @property
-    def sizes(self) -> tuple[int, int]:
-        """Of the network's inputs, and of its action."""
-        return self.centres.size, self.low.size
+    def choose(self, inputs: Vector) -> Vector:
+        return network(self.parameters, inputs)[: self.low.size]
 
-    def initial_memory(self) -> None:
-        return None
 
-    def reference(self, step: Any) -> None:
-        return None
+class ActorController(ScaledController):
+    def choose(self, inputs: Vector) -> Vector:
+        return jnp.tanh(network(self.parameters, inputs))
 
-    @jax.jit
-    def __call__(self, memory: Any, measurements: Array, reference: Any) -> tuple[None, Array]:
-        outputs = network(self.parameters, self.sense(None, measurements, None)[1])
-        return self.drive(None, outputs[: self.low.size], None)
 
-    def sense(self, memory: None, measurements: Array, reference: None) -> tuple[None, Vector]:
-        return None, jnp.arcsinh((measurements.ravel() - self.centres) * self.gains)
+class ModalController(ScaledController):
+    """It cancels the orbit's strongest modes, as many as leave the least behind."""
 
-    def drive(self, memory: None, action: Vector, reference: None) -> tuple[None, Array]:
-        """`action` is from -1 to 1. Of a choice, the greatest is taken."""
-        if self.kind == "choice":
-            return None, self.low[action.argmax()].astype(jnp.int32)
-        wanted = self.low + (action.reshape(self.low.shape) + 1) / 2 * (self.high - self.low)
-        return None, jnp.clip(wanted, self.low, self.high)
-
-    def action(self, driven: Array, reference: None) -> Vector:
-        """One that `drive` turns into this."""
-        if self.kind == "choice":
-            return jnp.where(self.low == driven, 0.5, -0.5)
-        return (
-            2
-            * (driven.reshape(self.low.shape) - self.low)
-            / jnp.maximum(self.high - self.low, 1e-30)
-            - 1
-        ).ravel()
+    def choose(self, inputs: Vector) -> Vector:
+        sizes = jnp.matmul(inputs, self.parameters["orbits"], precision="highest")
+        actions = jnp.cumsum(sizes[:, None] * self.parameters["remedies"], axis=0)
+        # Too great an action is shrunk as a whole: clipping would undo what its parts cancel.
+        shares = 1 / jnp.abs(actions).max(axis=1).clip(1)
+        left = (1 - shares) ** 2 * jnp.cumsum(sizes**2) + (sizes**2)[::-1].cumsum()[::-1] - sizes**2
+        best = left.argmin()
+        return shares[best] * actions[best]

@@ -51,6 +51,12 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
+def whole_lines(path: Path) -> list[str]:
+    """Of a file that is appended to, whose last line a kill may have cut short."""
+    text = path.read_bytes().decode() if path.exists() else ""
+    return [line for line in text.splitlines(keepends=True) if line.endswith("\n")]
+
+
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
     with replacing(path) as partial, partial.open("wb") as file:
         np.savez(file, allow_pickle=False, **arrays)

@@ -77,6 +77,12 @@ def reach(polygon: Any, start: Any, rays: Any, xp: ModuleType = np) -> Any:
     return xp.where((lengths > 0) & (xp.abs(along_side - 0.5) < 0.501), lengths, xp.inf).min(axis=1)
 
 
+def from_centroid(polygon: Polygon, ways: Any) -> Points:
+    """Where rays from the centroid meet it. Not finite for one that does not."""
+    centre, rays = centroid(polygon), np.array(ways, float)
+    return centre + reach(polygon, centre, rays)[:, None] * rays
+
+
 def crosses_itself(polygon: Polygon) -> bool:
     sides = edges(polygon)
     for start, side in zip(polygon, sides, strict=True):

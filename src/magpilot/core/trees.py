@@ -48,7 +48,7 @@ def is_finite(tree: Any) -> bool:
     return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
 
 
-def between(first: Tree, last: Tree, share: float) -> Tree:
+def between(first: Tree, last: Tree, share: Any) -> Tree:
     return jax.tree.map(lambda a, b: a + share * (b - a), first, last)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from magpilot.core.files import write_text
+from magpilot.core.files import whole_lines, write_text
 
 
 @contextmanager
@@ -44,6 +44,5 @@ def read_metrics(path: Path) -> dict[str, np.ndarray]:
 
 
 def _whole_lines(path: Path) -> tuple[str, list[str]]:
-    text = path.read_text(encoding="utf-8") if path.exists() else ""
-    header, *rows = [line for line in text.splitlines(keepends=True) if line.endswith("\n")] or [""]
+    header, *rows = [line.rstrip() + "\n" for line in whole_lines(path)] or [""]
     return header, rows

@@ -3,8 +3,10 @@
 import hashlib
 import json
 import os
+import platform
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -109,14 +111,17 @@ class Run:
     def check_fits(self, scenario: AnyScenario, field: str = "") -> None:
         """That this run's controller can act in that task."""
         if scenario.signal_names != (self.record.measurements, self.record.supplies):
-            problem = (
-                f"has other sensors, coils or supplies than {self.folder}. Train for this one."
-            )
+            problem = f"has other sensors or magnets than {self.folder}. Train for this one."
             raise InputError(scenario.source, field or "machine", problem)
         own, other = (getattr(s.settings, "time_step", 0) for s in (self.scenario(), scenario))
         if own != other:
             problem = f"the controller of {self.folder} needs steps of {own:g} s. Use that."
             raise InputError(scenario.source, field or "time_step", problem)
+
+
+def library_versions() -> dict[str, str]:
+    versions = {name: version(name) for name in ("magpilot", "jax", "equinox", "numpy", "scipy")}
+    return versions | {"python": platform.python_version()}
 
 
 def digest(value: Any) -> str:

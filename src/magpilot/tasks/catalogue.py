@@ -9,14 +9,20 @@ from magpilot.core.errors import InputError, unknown
 from magpilot.core.files import user_path, write_text
 from magpilot.core.progress import Progress
 from magpilot.core.settings import Table, read_toml, validate
+from magpilot.formats import beamlines
 from magpilot.formats.machines import built_in_machines
 from magpilot.tasks import built_in
 from magpilot.tasks.gym.scenario import GymScenario, GymSettings
 from magpilot.tasks.overrides import layered, overridden, plain
+from magpilot.tasks.plain.gridworld import GridScenario, GridSettings
+from magpilot.tasks.plain.line import SteeringSettings
+from magpilot.tasks.plain.scenario import PlainScenario
+from magpilot.tasks.plain.steering import SteeringScenario
+from magpilot.tasks.plain.target import TargetScenario, TargetSettings
 from magpilot.tasks.tokamak.scenario import Scenario
 from magpilot.tasks.tokamak.settings import TokamakSettings
 
-AnyScenario = Scenario | GymScenario
+AnyScenario = Scenario | PlainScenario
 
 _GYM = "gym:"
 _MAX_BASES = 20
@@ -33,6 +39,12 @@ def load_scenario(task: str | Path, overrides: Mapping[str, Any] | None = None) 
     source = f"{task} with {', '.join(others)}" if others else task
     if "environment" in table:
         return GymScenario(validate(GymSettings, table, source), source)
+    if "line" in table:
+        return SteeringScenario.check(validate(SteeringSettings, table, source), source)
+    if table.get("simulator") == "gridworld":
+        return GridScenario(validate(GridSettings, table, source), source)
+    if "simulator" in table:
+        return TargetScenario(validate(TargetSettings, table, source), source)
     return Scenario.check(validate(TokamakSettings, table, source), source)
 
 
@@ -68,6 +80,8 @@ def _read(name: str, named_in: Path | None, bases_left: int) -> tuple[Table, lis
     if name.lower().startswith(_GYM):
         return {"environment": name[len(_GYM) :]}, [None]
     path = _find(name, named_in)
+    if beamlines.is_twiss(path):
+        return {"line": str(path.absolute())}, [path]
     table = _located(read_toml(path), path.parent)
     if (base := table.pop("base", None)) is None:
         return table, [path]
@@ -88,5 +102,6 @@ def _located(table: Table, folder: Path) -> Table:
             return [absolute(item, []) for item in value]
         return str((folder / user_path(value)).absolute()) if isinstance(value, str) else value
 
-    is_built_in = str(table.get("machine")).lower() in built_in_machines()
-    return functools.reduce(absolute, [*_PATHS, *[["machine"]] * (not is_built_in)], table)
+    names = {"machine": built_in_machines(), "line": beamlines.BUILT_IN}
+    files = [[key] for key, known in names.items() if str(table.get(key)).lower() not in known]
+    return functools.reduce(absolute, [*_PATHS, *files], table)

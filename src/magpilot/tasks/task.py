@@ -33,6 +33,16 @@ class Status(enum.IntEnum):
     LOW_Q95 = 3
     SOLVER_FAILURE = 4
     TERMINATED = 5  # by a Gymnasium environment, for a reason of its own
+    SUCCESS = 6
+    ABORTED = 7  # The beam strayed too far.
+
+
+def is_terminal(status: Any) -> Any:
+    """Whether nothing more would have been paid.
+
+    An abort is a cut, like a time limit. Otherwise losing the beam would pay, by ending its costs.
+    """
+    return (status > Status.TIME_LIMIT) & (status != Status.ABORTED)
 
 
 class Outcome(eqx.Module):
@@ -48,8 +58,8 @@ class Outcome(eqx.Module):
         return self.status != Status.RUNNING
 
     @property
-    def failed(self) -> Bool[Array, ""]:
-        return self.status > Status.TIME_LIMIT
+    def terminal(self) -> Bool[Array, ""]:
+        return is_terminal(self.status)
 
 
 class Task(Protocol):

@@ -32,6 +32,7 @@ def train_run(run: Run, agent: Agent, progress: Progress) -> None:
         save_checkpoint(run.checkpoints, Checkpoint(now.steps, now.seconds, *arrays), is_finished)
         return now.seconds
 
+    agent.keep_in(run.folder)
     budget, now = run.record.budget, _Position(agent.start(run.record.seed), 0, 0.0)
     if last := latest_checkpoint(run.checkpoints):
         now = _Position(trees.from_arrays(now.state, last.learner), last.steps, last.seconds)

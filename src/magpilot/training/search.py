@@ -12,6 +12,7 @@ from pydantic import Field
 
 from magpilot.agents.catalogue import chosen_agent
 from magpilot.assessment.evaluation import Sample, evaluate
+from magpilot.assessment.plain_evaluation import score_names
 from magpilot.core.errors import InputError, MagpilotError, unknown
 from magpilot.core.files import locked, user_path, write_text
 from magpilot.core.progress import Progress
@@ -78,7 +79,7 @@ def search(
         study = optuna.create_study(
             storage=optuna.storages.RDBStorage("sqlite://", {"creator": _opener(folder)}),
             study_name="search",
-            direction="maximize" if metric == "mean_return" else "minimize",
+            direction="minimize" if metric.endswith("_rmse") else "maximize",
             load_if_exists=True,
         )
         while len(done := [t for t in study.trials if t.state.is_finished()]) < trials:
@@ -112,7 +113,9 @@ def _checked(
     """Every end and every choice is tried on the task, so that a slip costs no training."""
     validate(Sample, {"episodes": table["episodes"]}, "search")
     scenario = load_scenario(task, overrides)
-    metrics = ["mean_return", *(f"{n}_rmse" for n in SCORES if isinstance(scenario, Scenario))]
+    metrics = ["mean_return", *(f"{name}_rmse" for name in SCORES)]
+    if not isinstance(scenario, Scenario):
+        metrics = [name for name in score_names(scenario) if name != "mean_length"]
     if table["metric"] not in metrics:
         raise InputError("search", "--metric", unknown("metric", table["metric"], metrics))
     if not space:
@@ -169,7 +172,7 @@ def _tried(
         return None
     scores = result.to_json()
     # An episode that fails early has had little time to err.
-    return math.inf if scores["failures"] and plan.metric != "mean_return" else scores[plan.metric]
+    return math.inf if scores["failures"] and plan.metric.endswith("_rmse") else scores[plan.metric]
 
 
 def _trial_folder(folder: Path, number: int) -> Path:

@@ -1,9 +1,7 @@
 """From a user's arguments to a run that is being trained."""
 
-import platform
 from collections.abc import Mapping
 from contextlib import closing
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,15 @@ from magpilot.core.files import locked, user_path
 from magpilot.core.progress import Progress
 from magpilot.core.settings import validate
 from magpilot.runs.checkpoints import latest_checkpoint
-from magpilot.runs.run import Budget, Record, Run, digest, is_unused, refuse_existing
+from magpilot.runs.run import (
+    Budget,
+    Record,
+    Run,
+    digest,
+    is_unused,
+    library_versions,
+    refuse_existing,
+)
 from magpilot.tasks.catalogue import AnyScenario, load_scenario
 from magpilot.tasks.overrides import plain
 from magpilot.tasks.tokamak.scenario import Scenario
@@ -57,6 +63,7 @@ def train(
         refuse_existing(folder)
         given = load_scenario(task, overrides)
         agent, settings = chosen_agent(given, agent)
+        budget = budget or Budget(**AGENTS[agent].default_budget(given, settings))
         record = _record(given, task, agent, seed or 0, budget, overrides)
         if resume:
             progress.warn(f"There is no run in {folder} yet, so one is started.")
@@ -82,18 +89,17 @@ def _record(
     task: str | Path,
     agent: str,
     seed: int,
-    budget: Budget | None,
+    budget: Budget,
     overrides: Mapping[str, Any],
 ) -> Record:
-    versions = {name: version(name) for name in ("magpilot", "jax", "equinox", "numpy", "scipy")}
     table = {
         "task": str(task),
         "overrides": dict(overrides),
         "given_digest": _digest(scenario),
         "agent": agent,
         "seed": seed,
-        "budget": budget or Budget(minutes=AGENTS[agent].default_minutes),
-        "versions": versions | {"python": platform.python_version()},
+        "budget": budget,
+        "versions": library_versions(),
         "measurements": scenario.signal_names[0],
         "supplies": scenario.signal_names[1],
     }
@@ -131,4 +137,4 @@ def _digest(scenario: AnyScenario) -> str:
 
 
 def short_name(task: str | Path) -> str:
-    return Path(str(task).rpartition(":")[2]).stem
+    return Path(str(task).rpartition(":")[2].removesuffix(".gz")).stem

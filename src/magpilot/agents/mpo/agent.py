@@ -21,9 +21,10 @@ from magpilot.agents.replay import Replay, Row, check_fits, replay_bytes
 from magpilot.control.controller import Controller, Parameters
 from magpilot.core import trees
 from magpilot.core.errors import TrainingError
-from magpilot.core.settings import Settings
+from magpilot.core.settings import Settings, Table
 from magpilot.tasks.catalogue import AnyScenario
 from magpilot.tasks.environment import Environment
+from magpilot.tasks.plain.scenario import PlainScenario
 from magpilot.tasks.scaled import View
 from magpilot.tasks.task import Outcome, training_key, watching_key
 
@@ -53,7 +54,10 @@ class MpoAgent(Agent):
     settings_type: ClassVar[type[Settings]] = MpoSettings
     controller_type: ClassVar[type[Controller] | None] = None
     default_minutes: ClassVar[float] = 5.0
-    needs_gradients: ClassVar[bool] = False
+
+    @classmethod
+    def defaults(cls, scenario: AnyScenario, name: str) -> Table:
+        return {"preset": "gymnasium"} if isinstance(scenario, PlainScenario) else {}
 
     def __init__(
         self, scenario: AnyScenario, settings: MpoSettings, open_expert: OpenExpert

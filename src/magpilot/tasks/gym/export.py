@@ -1,5 +1,7 @@
 """Our tasks as Gymnasium environments, single and natively batched. See docs/gymnasium.md."""
 
+import contextlib
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,9 +16,9 @@ from magpilot.core.errors import InputError, unknown
 from magpilot.core.progress import Progress
 from magpilot.machine.grade import REFERENCE, TRAINING
 from magpilot.tasks.catalogue import load_scenario
-from magpilot.tasks.environment import TaskEnvironment
+from magpilot.tasks.environment import Environment, TaskEnvironment
 from magpilot.tasks.scaled import ScaledTask
-from magpilot.tasks.task import Status, training_key
+from magpilot.tasks.task import Status, is_terminal, training_key
 from magpilot.tasks.tokamak.scenario import Scenario
 
 MAX_COPIES = 4096
@@ -36,33 +38,55 @@ class _Copies:
         if not 1 <= size <= MAX_COPIES:
             raise InputError(task, "num_envs", f"give from 1 to {MAX_COPIES}.")
         scenario = load_scenario(task, overrides)
-        if not isinstance(scenario, Scenario):
+        self._environment: Environment | None = None
+        self._size = size
+        self._precision: Any = contextlib.nullcontext
+        self._open: Any
+        if isinstance(scenario, Scenario):
+            scenario, self._precision = scenario.planned(Progress()), _GRADES[grade].precision
+            controller: Any = scenario.blank_controller("integral")
+            with self._precision():
+                scaled = ScaledTask(scenario.task(_GRADES[grade]), controller, None)
+            self._open = functools.partial(TaskEnvironment, scaled, size)
+        elif scenario.is_simulated:
+            controller = scenario.scales
+            self._open = functools.partial(scenario.environment, controller, size)
+        else:
             raise InputError(task, "", "is a Gymnasium environment already. Make it directly.")
-        scenario, self._size, self._grade = scenario.planned(Progress()), size, _GRADES[grade]
-        controller = scenario.blank_controller("integral")
-        with self._grade.precision():
-            self._task = ScaledTask(scenario.task(self._grade), controller, None)
         inputs, actions = controller.sizes
         self.observation_space = gym.spaces.Box(-_GREATEST_INPUT, _GREATEST_INPUT, (inputs,))
-        self.action_space = gym.spaces.Box(-1, 1, (actions,))
-        self._environment: TaskEnvironment | None = None
+        self.action_space: Any = gym.spaces.Box(-1, 1, (actions,))
+        if getattr(controller, "kind", "box") == "choice":
+            self.action_space = gym.spaces.Discrete(actions)
 
     def reset(self, random: np.random.Generator, distinct: int | None) -> np.ndarray:
         key = training_key(int(random.integers(2**31)))
-        self._environment = TaskEnvironment(self._task, self._size, key, distinct=distinct)
-        with self._grade.precision():
+        self._environment = self._open(key, distinct=distinct)
+        with self._precision():
             return np.array(self._environment.reset().inputs)
 
     def step(self, actions: Any) -> tuple[np.ndarray, Any]:
         """The inputs to act on next, and the outcome."""
         if self._environment is None:
             raise gym.error.ResetNeeded("Call reset before step.")
-        actions, shape = np.asarray(actions, np.float32), (self._size, *self.action_space.shape)
-        if actions.shape != shape or not np.isfinite(actions).all():
-            raise InputError("step", "action", f"give {shape[1]} finite numbers for each episode.")
-        with self._grade.precision():
-            view, outcome = self._environment.step(actions)
-        return np.array(view.inputs), jax.tree.map(np.array, outcome)
+        with self._precision():
+            view, outcome = self._environment.step(self._checked(np.asarray(actions, np.float32)))
+        if isinstance(outcome.status, jax.Array):
+            outcome = jax.tree.map(np.array, outcome)
+        return np.array(view.inputs), outcome
+
+    def _checked(self, actions: np.ndarray) -> np.ndarray:
+        space = self.action_space
+        if space.shape:
+            if actions.shape == (self._size, *space.shape) and np.isfinite(actions).all():
+                return actions
+            wanted = f"{space.shape[0]} finite numbers"
+        else:
+            chosen = actions[..., None] == np.arange(space.n)
+            if actions.shape == (self._size,) and chosen.sum() == self._size:
+                return chosen
+            wanted = f"a whole number from 0 to {space.n - 1}"
+        raise InputError("step", "action", f"give {wanted} for each episode.")
 
 
 class TaskEnv(gym.Env):
@@ -89,7 +113,7 @@ class TaskEnv(gym.Env):
             for name, errors in outcome.errors.items()
             if np.isfinite(errors[0])
         }
-        ends = status > Status.TIME_LIMIT, status == Status.TIME_LIMIT
+        ends = is_terminal(status), status != Status.RUNNING and not is_terminal(status)
         info["outcome"] = _OUTCOMES[status]
         return outcome.observation.inputs[0], float(outcome.reward[0]), *ends, info
 
@@ -126,5 +150,10 @@ class TaskVectorEnv(VectorEnv):
                 last[index] = outcome.observation.inputs[index]
             info |= {"final_obs": last, "_final_obs": ended, "final_info": dict(info)}
             info["_final_info"] = ended
-        rewards, is_truncated = outcome.reward.astype(float), outcome.status == Status.TIME_LIMIT
-        return inputs, rewards, outcome.failed, is_truncated, info
+        return (
+            inputs,
+            outcome.reward.astype(float),
+            outcome.terminal,
+            ended & ~outcome.terminal,
+            info,
+        )

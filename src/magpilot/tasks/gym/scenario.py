@@ -1,44 +1,43 @@
 """Any Gymnasium environment, as a task for our agents."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
-import tomlkit
 from gymnasium import spaces
+from jaxtyping import Bool
 from pydantic import Field
 
-from magpilot.control.plain import PlainController
+from magpilot.control.scaled import ScaledController
 from magpilot.core.errors import InputError
-from magpilot.core.progress import Progress
-from magpilot.core.settings import FileSettings, Table
-from magpilot.tasks.environment import Environment
-from magpilot.tasks.gym.environment import GymEnvironment
-from magpilot.tasks.task import Key
+from magpilot.core.files import Arrays
+from magpilot.tasks.plain.copies import Batch, Copies, Places, Rewards, Statuses
+from magpilot.tasks.plain.scenario import PlainScenario, PlainSettings, scales_of
+from magpilot.tasks.task import Status
 
 MAX_SIGNALS = 20_000
 _UNTIMED_STEPS = 10_000  # of an episode, where the environment has no limit of its own
 _UNBOUNDED = 1e6  # Some spaces give the greatest float for no bound.
 
 
-class GymSettings(FileSettings):
+class GymSettings(PlainSettings):
     environment: str
-    arguments: dict[str, Any] = Field(default_factory=dict)  # of `gymnasium.make`
-    max_steps: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
-    agent: dict[str, Any] = Field(default_factory=dict)  # The chosen agent checks these.
+    arguments: dict[str, Any] = Field({}, description="of gymnasium.make")
+    max_steps: Annotated[int, Field(ge=1, le=1_000_000)] | None = Field(
+        None, description="of an episode. Default: the environment's, or 10,000"
+    )
 
 
-@dataclass(frozen=True)
-class GymScenario:
-    settings: GymSettings
-    source: object  # what to call the task in a message
-
+class GymScenario(PlainScenario):
     default_agent: ClassVar[str] = "mpo"
-    agent_defaults: ClassVar[dict[str, Table]] = {"mpo": {"preset": "gymnasium"}}
-    neural_type: ClassVar[type[PlainController]] = PlainController
+    is_simulated: ClassVar[bool] = False
+
+    @property
+    def subject(self) -> str:
+        return self.settings.environment
+
+    family = subject
 
     def make(self) -> gym.Env:
         settings = self.settings
@@ -50,15 +49,17 @@ class GymScenario:
         is_timed = made.spec and made.spec.max_episode_steps
         return made if is_timed else gym.wrappers.TimeLimit(made, _UNTIMED_STEPS)
 
+    def copies(self, size: int) -> Copies:
+        return GymCopies([self.make() for _ in range(size)])
+
     @cached_property
     def steps(self) -> int:
-        """Of an episode, at most."""
         with self.make() as made:
             spec = made.spec
         return (spec and spec.max_episode_steps) or _UNTIMED_STEPS
 
     @cached_property
-    def _blank(self) -> PlainController:
+    def scales(self) -> ScaledController:
         with self.make() as made:
             seen, action = made.observation_space, made.action_space
         if not seen.is_np_flattenable or spaces.flatdim(seen) > MAX_SIGNALS:
@@ -74,42 +75,37 @@ class GymScenario:
         else:
             problem = f"its action is {action}. Wrap it as a Discrete, or as a Box with bounds."
             raise InputError(self.source, "environment", problem)
-        scales = {"centres": (low + high) / 2, "gains": 2 / (high - low)}
-        return PlainController.build(**scales, low=ends[0], high=ends[1], kind=kind, parameters={})
+        return scales_of((low + high) / 2, 2 / (high - low), ends[0], ends[1], kind)
 
-    def blank_controller(self, integral: str) -> PlainController:
-        """With no reference there is no error, and so no integral of it."""
-        return self._blank
 
-    def environment(
-        self,
-        controller: PlainController,
-        size: int,
-        key: Key,
-        teacher: Any = None,
-        stage_rewards: Sequence[Any] = (),
-        **_: Any,
-    ) -> Environment:
-        return GymEnvironment([self.make() for _ in range(size)], controller, key, teacher)
+class GymCopies(Copies):
+    def __init__(self, copies: list[gym.Env]) -> None:
+        self._copies, self._has_begun = copies, np.zeros(len(copies), bool)
+        self._seen, self._action = copies[0].observation_space, copies[0].action_space
 
-    @property
-    def signal_names(self) -> tuple[list[str], list[str]]:
-        seen, action = map(range, self._blank.sizes)
-        return [f"observation {n}" for n in seen], [f"action {n}" for n in action]
+    def reset(self, places: Places, seeds: list[int]) -> Batch:
+        self._has_begun[places] = True
+        copies = [self._copies[place] for place in places]
+        return self._flattened([c.reset(seed=s)[0] for c, s in zip(copies, seeds, strict=True)])
 
-    def with_settings(self, **changes: object) -> Self:
-        return replace(self, settings=self.settings.model_copy(update=changes))
+    def step(self, places: Places, actions: np.ndarray) -> tuple[Batch, Rewards, Statuses]:
+        given = actions.astype(self._action.dtype)
+        if isinstance(self._action, spaces.Box):  # float32 may have rounded a bound outward.
+            given = given.clip(self._action.low, self._action.high)
+        results = [self._copies[p].step(a) for p, a in zip(places.tolist(), given, strict=True)]
+        seen, rewards, terminated, truncated, _ = zip(*results, strict=True)
+        status = np.where(terminated, int(Status.TERMINATED), np.array(truncated, int))
+        return self._flattened(seen), np.array([*map(float, rewards)]), status
 
-    def with_path(self, progress: Progress) -> Self:
-        return self
+    def restore(self, snapshot: Arrays) -> Bool[np.ndarray, " place"]:
+        """None can go back, and a new one has no episode to go on with."""
+        return self._has_begun.copy()
 
-    planned = with_path  # There is nothing to solve.
+    def close(self) -> None:
+        for copy in self._copies:
+            copy.close()
 
-    def contents(self) -> list[Any]:
-        return [self.settings.model_dump()]
-
-    def text(self) -> str:
-        return tomlkit.dumps(self.settings.model_dump(exclude_none=True))
-
-    def files(self) -> dict[str, bytes]:
-        return {"task.toml": self.text().encode()}
+    def _flattened(self, seen: Any) -> Batch:
+        if not isinstance(self._seen, spaces.Box):
+            seen = [spaces.flatten(self._seen, one) for one in seen]
+        return np.array(seen, np.float32).reshape(len(seen), -1)

@@ -16,12 +16,12 @@ def blank_controller(
     settings: TokamakSettings,
     machine: Machine,
     requests: Request,
+    current: float,
     schedule: Reference,
     integral: str,
 ) -> NeuralController:
-    """It has no network yet. Every scale comes from the machine and the plasma current."""
+    """It has no network yet. Every scale comes from the machine and the typical plasma current."""
     step, layout = settings.time_step, Layout.of(machine)
-    current = float(np.abs(requests.plasma_current).max())
     field, flux = typical_sizes(machine, current)
     outline = np.mean(requests.target.boundary, axis=0)
     estimator = Estimator.near(machine, build_operators(machine, TRAINING), outline, current)

@@ -18,7 +18,6 @@ from magpilot.core import polygons
 from magpilot.core.errors import InputError
 from magpilot.core.polygons import Points
 from magpilot.core.progress import Progress
-from magpilot.core.settings import Table
 from magpilot.formats.machines import load_machine, machine_toml
 from magpilot.machine.description import Machine
 from magpilot.machine.grade import TRAINING, Grade
@@ -50,7 +49,6 @@ class Scenario:
     progress: Progress = field(default_factory=Progress)  # of the plan
 
     default_agent: ClassVar[str] = "gradient"
-    agent_defaults: ClassVar[dict[str, Table]] = {}
     neural_type: ClassVar[type[NeuralController]] = NeuralController
 
     @classmethod
@@ -159,8 +157,8 @@ class Scenario:
         return TokamakTask(twin, goals, schedule, least_q95, settings.reward, tuple(stage_rewards))
 
     def blank_controller(self, integral: str) -> NeuralController:
-        schedule = self.schedule()
-        return blank_controller(self.settings, self.machine, self.requests, schedule, integral)
+        request = self.requests, self.typical_current, self.schedule()
+        return blank_controller(self.settings, self.machine, *request, integral)
 
     def environment(
         self,
@@ -198,9 +196,7 @@ class Scenario:
 
     def _gap_points(self) -> Points:
         """By default on the outer wall, as WEST's are: upper, equatorial and lower."""
-        wall, ways = self.machine.wall_polygon, np.array([[1.0, 1], [1, 0], [1, -1]])
-        centre = polygons.centroid(wall)
-        outer = centre + polygons.reach(wall, centre, ways)[:, None] * ways
+        outer = polygons.from_centroid(self.machine.wall_polygon, [[1, 1], [1, 0], [1, -1]])
         return np.array(self.settings.reward.gap_points or outer[np.isfinite(outer).all(axis=1)])
 
     def schedule(self) -> Reference:

@@ -1,0 +1,1 @@
+"""An accelerator's optics, and how its orbit responds to kicks."""

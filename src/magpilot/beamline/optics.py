@@ -1,0 +1,71 @@
+"""A beam line or a ring, as linear optics at its elements."""
+
+from fnmatch import fnmatchcase
+from typing import Annotated, Self
+
+import numpy as np
+from jaxtyping import Float, Int
+from pydantic import Field, model_validator
+
+from magpilot.core.settings import AnyCase, FileSettings, Number, Positive, Settings
+
+PLANES = "horizontal", "vertical"
+MAX_ELEMENTS = 200_000
+# MAD-X's keywords, for each plane.
+KEYWORDS = {
+    "correctors": [("kicker", "hkicker"), ("kicker", "vkicker")],
+    "monitors": [("monitor", "hmonitor"), ("monitor", "vmonitor")],
+}
+Indices = Int[np.ndarray, " element"]
+
+
+class Element(Settings):
+    """With MAD-X's names and units, so phases are in turns."""
+
+    name: str
+    keyword: Annotated[str, AnyCase] = ""
+    s: Number
+    betx: Positive | None = None
+    mux: Number | None = None
+    bety: Positive | None = None
+    muy: Number | None = None
+    k1l: Number = 0.0
+
+
+class Optics(FileSettings):
+    name: str = "a beam line"
+    ring: bool | None = None  # None if the file does not show which
+    tunes: tuple[Number | None, Number | None] = (None, None)
+    elements: Annotated[list[Element], Field(min_length=1, max_length=MAX_ELEMENTS)]
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        self.elements.sort(key=lambda element: element.s)
+        return self
+
+    def column(self, name: str) -> Float[np.ndarray, " element"]:
+        """NaN where it is not given."""
+        return np.array([getattr(element, name) for element in self.elements], float)
+
+    def named(self, pattern: str) -> Indices:
+        pattern = pattern.strip().lower()
+        return np.flatnonzero([fnmatchcase(e.name.lower(), pattern) for e in self.elements])
+
+    def of_kind(self, kind: str, plane: int) -> Indices:
+        return np.flatnonzero([e.keyword in KEYWORDS[kind][plane] for e in self.elements])
+
+    def twiss(self, plane: int) -> tuple[np.ndarray, np.ndarray]:
+        """Beta, and the phase in turns."""
+        return self.column(f"bet{'xy'[plane]}"), self.column(f"mu{'xy'[plane]}")
+
+    def response(
+        self, plane: int, is_ring: bool, monitors: Indices, kickers: Indices
+    ) -> Float[np.ndarray, "monitor kicker"]:
+        """In m/rad: of the trajectory along a line, or of a ring's closed orbit."""
+        beta, phase = self.twiss(plane)
+        size = np.sqrt(np.outer(beta[monitors], beta[kickers]))
+        advance = 2 * np.pi * (phase[monitors, None] - phase[kickers])
+        if not is_ring:
+            return size * np.sin(advance) * (monitors[:, None] > kickers)
+        half_turn = np.pi * np.array(self.tunes, float)[plane]
+        return size * np.cos(np.abs(advance) - half_turn) / (2 * np.sin(half_turn))
