@@ -8,13 +8,16 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from magpilot.agents.catalogue import chosen_agent
+from magpilot.agents.catalogue import AGENTS, chosen_agent
 from magpilot.agents.mpo.curriculum import Curriculum
 from magpilot.agents.mpo.settings import MpoSettings
+from magpilot.control.critics import Machine
 from magpilot.formats.machines import load_machine
 from magpilot.tasks.catalogue import load_scenario
+from magpilot.tasks.plain.line import SteeringSettings
 from magpilot.tasks.scoring import COMBINERS, TRANSFORMS
 from magpilot.tasks.tokamak.errors import ERRORS
+from magpilot.training.study_plan import plan_study
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -39,6 +42,20 @@ def test_mpo_s_example_and_keys(tmp_path):
         assert ["x_point_offset" in reward.in_use for reward in rewards] == [False, True]
     page = (DOCS / "mpo.md").read_text(encoding="utf-8")
     assert [key for key in MpoSettings.model_fields if f"`{key}" not in page] == []
+
+
+def test_steering_s_examples_and_keys(tmp_path, capsys):
+    steering, machines = ((DOCS / f"{n}.md").read_text("utf-8") for n in ("steering", "boltzmann"))
+    exec(re.search(r"```python\n(.*?)```", machines, re.S)[1], {})
+    assert capsys.readouterr().out.splitlines()[-1].startswith("-3.0 [1.")
+    for path in examples("boltzmann.md", tmp_path):
+        assert chosen_agent(load_scenario(path), None)[1].critic.hidden.size == 32
+    for path in examples("studies.md", tmp_path):
+        assert len(plan_study(path, [], None, {}, None).contenders) == 2
+    kinds = [SteeringSettings, *(AGENTS[name].settings_type for name in ("td3", "svd", "fuzzy"))]
+    keys = {key for kind in kinds for key in kind.model_fields} - {"format", "agent"}
+    assert [key for key in keys if f"`{key}`" not in steering] == []
+    assert [key for key in Machine.model_fields if f"`{key}`" not in machines] == []
 
 
 def test_machine_example(tmp_path):

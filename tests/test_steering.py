@@ -185,7 +185,7 @@ def in_radians(text):
         (lambda t: t.replace(" 3.0 ", " nil "), "", ".s: should be a finite number"),
         (lambda t: t.replace(" 3.0 ", " 3,0 "), "", "is not a TFS table"),
         (lambda t: t[: len(t) // 2], "", "ring.tfs"),
-        (lambda t: "", "", "is not a TFS table"),
+        (lambda t: "", "", "is empty"),
         (in_radians, "", "MUX: is in radians"),
         (str, "correctors=MDH*", "no element is named like 'MDH*'"),
         (str, "success=0.1", "success: episodes start within it"),

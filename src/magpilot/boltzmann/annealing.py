@@ -11,6 +11,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from jaxtyping import Float, UInt32
 
 from magpilot.boltzmann.graphs import Graph
 
@@ -28,31 +29,27 @@ def annealed(
     replicas: int,
     sweeps: int,
     reads: int,
-    fields: np.ndarray,
-    couplings: np.ndarray,
-    seed: np.ndarray,
-) -> tuple[float, np.ndarray, np.ndarray]:
+    fields: Float[np.ndarray, "problem qubit"],
+    couplings: Float[np.ndarray, "problem edge"],
+    keys: UInt32[np.ndarray, "problem 2"],
+) -> tuple[np.ndarray, ...]:
     """Two thirds of the sweeps anneal, and the rest measure."""
     rising = 2 * sweeps // 3
     schedule = np.minimum(np.arange(sweeps + 1) / rising, 1) ** 2  # Strong fields saturate early.
     blocks = -(-reads // _MOST_LANES)
-    lanes = 32 * -(-reads // (32 * blocks))
-    generators = np.random.default_rng(seed).integers(1, 2**32, (replicas, lanes), _U)
-    work, *sums = _anneal(
-        *_neighbours(graph),
+    gains, means, pairs = _anneal_each(
+        _neighbours(graph),
         (beta / replicas * fields).astype(_F),
         (beta / replicas * couplings).astype(_F),
+        np.array(keys, _U).view(np.uint64)[:, 0].copy(),
         _F(np.tanh(beta * transverse / replicas)),
-        blocks,
         schedule.astype(_F),
-        generators,
+        (blocks, replicas, 32 * -(-reads // (32 * blocks))),
     )
     # With nothing but the transverse field, this holds for any number of replicas.
     log_start = graph.size * np.logaddexp(beta * transverse, -beta * transverse)
-    weights = np.exp(work - work.max())
-    log_gain = work.max() + np.log(weights.mean())
-    weights /= weights.sum() * replicas * (sweeps - rising + 1)
-    return -(log_start + log_gain) / beta, *(np.einsum("bil,bl->i", s, weights) for s in sums)
+    readings = replicas * (sweeps - rising + 1)
+    return -(log_start + gains) / beta, means / readings, pairs / readings
 
 
 @functools.cache
@@ -85,24 +82,50 @@ def _fill_uniform(generators: Any, draws: Any) -> None:
 
 
 @_compiled
+def _anneal_each(
+    graph: Any, fields: Any, couplings: Any, seeds: Any, kink: Any, schedule: Any, sizes: Any
+) -> Any:
+    """For each problem: the gain in ln Z, and the weighted means of its reads' sums."""
+    gains, means, pairs = np.zeros(len(seeds)), np.zeros(fields.shape), np.zeros(couplings.shape)
+    for n, seed in enumerate(seeds):
+        work, spins, products = _anneal(graph, fields[n], couplings[n], seed, kink, schedule, sizes)
+        top, total = work.max(), 0.0
+        for block, lane in np.ndindex(work.shape):
+            weight = np.exp(work[block, lane] - top)
+            total += weight
+            for qubit in range(means.shape[1]):
+                means[n, qubit] += weight * spins[block, qubit, lane]
+            for edge in range(pairs.shape[1]):
+                pairs[n, edge] += weight * products[block, edge, lane]
+        gains[n] = top + np.log(total / work.size)
+        means[n] /= total
+        pairs[n] /= total
+    return gains, means, pairs
+
+
+@_compiled
+def _generators(seed: Any, count: int) -> Any:
+    """By SplitMix64. None is zero, from which xorshift never moves."""
+    states, wide = np.empty(count, _U), np.uint64
+    for at in range(count):
+        bits = seed + wide(at + 1) * wide(0x9E3779B97F4A7C15)
+        bits = (bits ^ (bits >> wide(30))) * wide(0xBF58476D1CE4E5B9)
+        bits = (bits ^ (bits >> wide(27))) * wide(0x94D049BB133111EB)
+        states[at] = _U(bits >> wide(32)) | _U(1)
+    return states
+
+
+@_compiled
 def _anneal(
-    ends: Any,
-    starts: Any,
-    others: Any,
-    edges: Any,
-    fields: Any,
-    couplings: Any,
-    kink: Any,
-    blocks: int,
-    schedule: Any,
-    generators: Any,
+    graph: Any, fields: Any, couplings: Any, seed: Any, kink: Any, schedule: Any, sizes: Any
 ) -> Any:
     """For each read: the log of its weight, and its sums of Z_j and of Z_j Z_k.
 
     `kink` is the weight of two neighbouring replicas that differ, where agreeing has 1.
     """
     # Sizes that the compiler knew would be unrolled, and not vectorised.
-    (replicas, lanes), qubits = generators.shape, len(fields)
+    (blocks, replicas, lanes), qubits = sizes, len(fields)
+    ends, starts, others, edges = graph
     work, size = np.zeros((blocks, lanes)), replicas * lanes
     means, pairs = (
         np.zeros((blocks, qubits, lanes), _F),
@@ -110,7 +133,7 @@ def _anneal(
     )
     local, own = np.empty(size, _F), np.empty((2, size), _F)
     paths, latest, ring = np.empty((4, size), _F), np.empty((4, lanes), _F), np.empty(size, _F)
-    generators, draws = generators.ravel(), np.empty(size, _F)
+    generators, draws = _generators(seed, size), np.empty(size, _F)
     for block in range(blocks):
         spins = np.zeros((qubits, size), _F)
         depths = np.zeros(size, _F)  # minus each replica's energy, times beta / replicas

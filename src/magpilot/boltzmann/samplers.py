@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import math
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -131,7 +132,7 @@ def _averages(
         return Averages(value, -slopes[0], -slopes[1])
     if method == "exact":
         find = functools.partial(_back_end("diagonalisation").diagonalised, *thermal)
-        return Averages(*_on_host(lambda b, w, _: find(b, w), like, fields, couplings, key))
+        return Averages(*_on_host(_each(lambda b, w, _: find(b, w)), like, fields, couplings, key))
     if method in ("sa", "sqa"):
         sizes = sampler.replicas if method == "sqa" else 1, sampler.sweeps, sampler.reads
         find = functools.partial(_back_end("annealing").annealed, *thermal, *sizes)
@@ -141,27 +142,32 @@ def _averages(
     else:
         options = graph, sampler.dimod, sampler.reads
         find = functools.partial(_back_end("outside").lowest_state, *options)
-        (spins,) = _on_host(lambda *given: [find(*given)], [fields], fields, couplings, key)
+        (spins,) = _on_host(_each(lambda *given: [find(*given)]), [fields], fields, couplings, key)
     return Averages(graph.energies(fields, couplings, spins), spins, graph.terms(spins))
 
 
 def _on_host(find: Callable[..., Any], like: Any, *arguments: Array) -> Any:
-    """One call for a whole batch. `find` takes one problem, in float64, and its key."""
+    """One call for a whole batch. `find` takes rows of fields, of couplings and of keys."""
 
     def find_all(*given: Any) -> Any:
         batch = given[0].shape[:-1]
-        fields, couplings, keys = map(np.asarray, given)
-        results = [
-            find(fields[at].astype(float), couplings[at].astype(float), keys[at])
-            for at in np.ndindex(batch)
-        ]
+        rows = (np.asarray(array).reshape(math.prod(batch), array.shape[-1]) for array in given)
         return [
             np.array(column, shape.dtype).reshape(batch + shape.shape)
-            for column, shape in zip(zip(*results, strict=True), shapes, strict=True)
+            for column, shape in zip(find(*rows), shapes, strict=True)
         ]
 
     shapes = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in like]
     return jax.pure_callback(find_all, shapes, *arguments, vmap_method="broadcast_all")
+
+
+def _each(find: Callable[..., Any]) -> Callable[..., Any]:
+    """For a back end that takes one problem at a time, in float64."""
+
+    def find_rows(fields: np.ndarray, couplings: np.ndarray, keys: np.ndarray) -> Any:
+        return zip(*map(find, fields.astype(float), couplings.astype(float), keys), strict=True)
+
+    return find_rows
 
 
 def _back_end(name: str) -> Any:

@@ -32,8 +32,11 @@ def is_twiss(path: Path) -> bool:
         return any(line.lstrip()[:1] in ("@", "*") for line in file.read(1000).splitlines())
 
 
-def load_optics(name: str) -> Optics:
+def load_optics(name: str, named_in: object) -> Optics:
     path = BUILT_IN.get(name.lower(), Path(name))
+    if not path.is_file():
+        problem = f"there is no file {path}. Give a twiss file, or one of: {', '.join(BUILT_IN)}."
+        raise InputError(named_in, "line", problem)
     table = read_toml(path) if path.suffix.lower() == ".toml" else _twiss_table(path)
     optics = validate(Optics, table, path)
     for plane in range(2):
@@ -89,12 +92,14 @@ def _frame(path: Path) -> Any:
         raise InputError(path, "", f"cannot be read: {reason}. Check the file.") from None
     if len(text) > MAX_TWISS_BYTES:
         raise InputError(path, "", f"is over {MAX_TWISS_BYTES:,} bytes. Select fewer columns.")
+    if not text.strip():
+        raise InputError(path, "", "is empty. Give the file that MAD-X's twiss wrote.")
     with tempfile.TemporaryDirectory() as folder:  # tfs-pandas reads only files, of any size.
         plain = Path(folder) / path.with_suffix(".tfs").name
-        plain.write_text(text, encoding="utf-8")
+        plain.write_text(text.replace("\N{NO-BREAK SPACE}", " "), encoding="utf-8")
         try:
             return tfs.read(plain)
-        except (tfs.errors.TfsFormatError, ValueError, TypeError, NameError) as error:
+        except (tfs.errors.TfsFormatError, ValueError, TypeError) as error:
             reason = str(error).replace(str(plain), "it").strip().rstrip(".")
             problem = f"is not a TFS table: {reason:.200}. Give the file that MAD-X's twiss wrote."
             raise InputError(path, "", problem) from None

@@ -63,7 +63,7 @@ class Line:
 
     @classmethod
     def of(cls, settings: SteeringSettings, source: object) -> Self:
-        optics, plane = load_optics(settings.line), PLANES.index(settings.plane)
+        optics, plane = load_optics(settings.line, source), PLANES.index(settings.plane)
         monitors, correctors = (
             _chosen(optics, kind, plane, getattr(settings, kind), source)
             for kind in ("monitors", "correctors")
