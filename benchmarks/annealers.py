@@ -26,7 +26,7 @@ GRAPH, BETA, BATCH = Graph.chimera(2, 2), 2.0, 256
 QUANTUM = {"beta": BETA, "transverse_field": 0.5, "replicas": 25}
 # Sweeps for each read, reads, and whether each read anneals afresh or goes on with one chain.
 PEER_WAYS = [(100, 1500, True), (300, 500, True), (1000, 300, True), (30, 5000, False)]
-PEER_WAYS += [(300, 1500, False)]
+PEER_WAYS += [(100, 3000, False), (300, 1500, False)]
 
 
 def problem(seed, graph=GRAPH):

@@ -28,8 +28,8 @@ for sweeps, reads, is_restarted in problem["ways"]:
         reinitialize_state=is_restarted,
     )
     spins = np.array([read["trotter_state"] for read in response.info["system"]], float)
-    spins = spins[:, np.argsort(list(response.variables))]
-    averages = np.r_[spins.mean((0, 2)), (spins[:, first] * spins[:, second]).mean((0, 2))]
+    spins = spins[..., np.argsort(list(response.variables))]
+    averages = np.r_[spins.mean((0, 1)), (spins[..., first] * spins[..., second]).mean((0, 1))]
     # Only its compiled loop is timed, and none of its Python.
     results.append([averages.tolist(), response.info["list_exec_times"].sum() / 1e6])
 print(json.dumps({"ways": results}))

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+from peers import data_file
 
 import magpilot
 from benchmarks.timing import median_rate
-from peers import data_file
 
 
 def gymnasium_rate(task, size):

@@ -29,6 +29,8 @@ class Problem(NamedTuple):
     episodes: int
     fixed: dict
     ranges: dict  # each is the first guess and the ends, or a list of choices
+    # Whether the score with the reward negated is taken off, where it could be high too.
+    is_net: bool = False
 
 
 STEPS = {
@@ -65,9 +67,10 @@ PROBLEMS = {
         STEERING,
     ),
     "CartPole-v1": Problem(
-        *("gym:CartPole-v1", Q_LEARNERS, "mean_length", [100, 200, 300, 500], 30, 10, 3),
+        *("gym:CartPole-v1", Q_LEARNERS, "mean_length", [150, 300, 600, 1000], 28, 10, 4),
         {"updates": 16, "batch": 32, "exploration_steps": 200},
-        CHOOSING | FUTURE | {"discount": [0.98, 0.9, 0.95, 0.99], "symmetric": [True, False]},
+        CHOOSING | FUTURE | {"discount": [0.95, 0.98, 0.99], "symmetric": [True, False]},
+        is_net=True,
     ),
     "Pendulum-v1": Problem(
         *("gym:Pendulum-v1", ACTOR_CRITICS, "mean_return", [1500, 2000, 3000], 8, 3, 8),
@@ -112,8 +115,9 @@ def tuned(problem, agent):
         scenario = load_scenario(problem.task, {f"agent.{key}": v for key, v in values.items()})
         learner = AGENTS[agent].learner(scenario, chosen_agent(scenario, agent)[1])
         seeds, episodes = range(10_000, 10_000 + problem.seeds), [*range(problem.episodes)]
-        curve = learning_curve(scenario, learner, seeds, problem.interactions, episodes, Progress())
-        return curve[problem.score].mean()
+        given = scenario, learner, seeds, problem.interactions, episodes, Progress()
+        signs = (1, -1) if problem.is_net else (1,)
+        return sum(sign * learning_curve(*given, sign)[problem.score].mean() for sign in signs)
 
     sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=problem.trials // 4)
     study = optuna.create_study(direction="maximize", sampler=sampler)
@@ -128,8 +132,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="*", default=[*PROBLEMS], help="Default: all")
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    for family in parser.parse_args().families:
-        for agent in PROBLEMS[family].agents:
+    parser.add_argument("--agents", nargs="+", help="Default: all")
+    given = parser.parse_args()
+    for family in given.families:
+        for agent in given.agents or PROBLEMS[family].agents:
             table, values = tuned(PROBLEMS[family], agent)
             print(f"# {PROBLEMS[family].score} of each trial: {values.tolist()}")
             print(tomlkit.dumps({family: {agent: table}}), flush=True)

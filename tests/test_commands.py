@@ -10,8 +10,10 @@ import sys
 import time
 from pathlib import Path
 
+import exported
 import numpy as np
 import pytest
+import tomlkit
 import xarray as xr
 
 import magpilot
@@ -233,3 +235,106 @@ def test_training_survives_being_stopped(command, task, run, tmp_path, stop):
         assert (process.returncode, "--resume" in errors, saved >= 2 * ROUND) == (130, True, True)
     assert command(*arguments, "--resume", "--steps", saved + 2 * ROUND)[0] == 0
     assert read_metrics(metrics)["steps"].tolist() == list(range(ROUND, saved + 3 * ROUND, ROUND))
+
+
+SUPERVISOR = {
+    "segments": [{"name": "Down", "duration": 0.03, "current": 4.8e5}],
+    "envelopes": [
+        {"signal": "plasma_current", "width": 2e4, "to": "down"},
+        {"signal": "bad_measurements", "width": 0, "steps": 5, "to": "down"},
+        {"signal": "A current", "width": 2000, "steps": 1, "to": "down"},
+    ],
+}
+
+
+@pytest.fixture(scope="module")
+def supervised(run, tmp_path_factory):
+    """The folder of its export, and the controller itself."""
+    folder, overrides = tmp_path_factory.mktemp("export"), {"supervisor": SUPERVISOR}
+    for kind in ("c", "onnx"):
+        magpilot.export(run, kind, folder, overrides=overrides, overwrite=True)
+    opened = Run.open(run)
+    return folder, opened.deployed(opened.scenario(overrides), magpilot.Progress())
+
+
+def replayed(controller, measurements):
+    memory, rows = controller.initial_memory(), []
+    for step, seen in enumerate(measurements):
+        memory, volts = controller(memory, seen, controller.reference(step))
+        rows.append([*volts, controller.segment(memory)])
+    return np.array(rows)
+
+
+def test_only_a_lasting_breach_switches_segment(supervised):
+    controller = supervised[1]
+    planned, coil_a = np.array(controller.inner.schedule.measurements)[:30], 127
+
+    def switch(rows, column, change):
+        seen = planned.copy()
+        seen[rows, column] += change
+        results = replayed(controller, seen)
+        assert np.isfinite(results).all()
+        return results[:, -1].argmax() if results[:, -1].any() else None
+
+    assert switch(slice(10, 14), 3, np.nan) is None
+    assert switch(slice(10, 15), 3, np.nan) == 14
+    assert (switch(20, coil_a, 1900), switch(20, coil_a, -2100)) == (None, 20)
+    # A plasma current that is 3% or 6% greater shows in the probes, less the coils' part.
+    weights = np.array(controller.tracks.estimator[0])
+    for amperes, wanted in [(1.5e4, None), (3e4, 7)]:
+        change = amperes * weights[:110] / (weights[:110] @ weights[:110])
+        assert switch(slice(5, 30), slice(110), change) == wanted
+
+
+def test_the_exports_are_the_whole_controller(supervised):
+    folder, controller = supervised
+    seen, wanted = exported.vectors(folder)
+    assert (len(seen) > 20, wanted[:, -2].sum()) == (True, 3)
+    assert exported.replayed_in_c(folder, seen)[0] == pytest.approx(wanted, abs=0.5)
+
+    seen = np.array(controller.inner.schedule.measurements)[np.arange(130).clip(0, 50)]
+    seen[20:26, :40] = np.nan
+    wanted = replayed(controller, seen)
+    assert wanted[[23, 24, -1], -1].tolist() == [0, 1, 1]
+    for found in (exported.replayed_in_c(folder, seen)[0], exported.replayed_in_onnx(folder, seen)):
+        assert np.delete(found, -2, axis=1) == pytest.approx(wanted, abs=0.5)
+    assert (
+        "<"
+        not in (folder / "controller.c").read_text().partition("_names")[2].partition("static")[0]
+    )
+    assert MARKUP in (folder / "controller_signals.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ('envelopes[0].signal="plasma current"', "Did you mean 'plasma_current'"),
+        ("envelopes[0].to=up", "unknown segment 'up'"),
+        ("envelopes[0].during=down", "listed later"),
+        ("segments[0].current=-1e5", "other sign"),
+        ("segments[0].name=main", "its own name"),
+    ],
+)
+def test_a_bad_supervisor_is_refused(command, task, change, words):
+    Path("bad.toml").write_text(tomlkit.dumps({"base": str(task), "supervisor": SUPERVISOR}))
+    status, _, message = command("train", "bad.toml", "--set", f"supervisor.{change}")
+    assert (status, words in message) == (2, True), message
+
+
+@pytest.mark.slow
+def test_a_breach_leads_to_a_ramp_down_within_the_limits(command, task, run):
+    early = SUPERVISOR | {"envelopes": [{"signal": "time", "width": 0.02, "to": "down"}]}
+    Path("mine.toml").write_text(tomlkit.dumps({"base": str(task), "supervisor": early}))
+    assert command("new", "mine.toml", "--out", "again.toml")[0] == 0
+    result = magpilot.evaluate(run, task="again.toml", episodes=2)
+    assert result.to_json()["failures"] == {"stopped": 2}
+    assert result.traces["plasma_current"][:, -1].values == pytest.approx(4.8e5, abs=4e3)
+
+
+@pytest.mark.slow
+def test_the_report_can_show_margins(command, run, tmp_path):
+    shutil.copytree(run, "copy")
+    assert command("report", "copy", "--margins", "--episodes", 2)[0] == 0
+    assert 'id="margins"' in Path("copy/report.html").read_text(encoding="utf-8")
+    moments = json.loads(command("margins", "copy", "--json")[1])["moments"]
+    assert all(m["growth_rate"] < m["open_loop_growth_rate"] for m in moments)

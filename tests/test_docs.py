@@ -12,6 +12,7 @@ from magpilot.agents.catalogue import AGENTS, chosen_agent
 from magpilot.agents.mpo.curriculum import Curriculum
 from magpilot.agents.mpo.settings import MpoSettings
 from magpilot.control.critics import Machine
+from magpilot.control.supervisor import QUANTITIES
 from magpilot.formats.machines import load_machine
 from magpilot.tasks.catalogue import load_scenario
 from magpilot.tasks.plain.line import SteeringSettings
@@ -56,6 +57,14 @@ def test_steering_s_examples_and_keys(tmp_path, capsys):
     keys = {key for kind in kinds for key in kind.model_fields} - {"format", "agent"}
     assert [key for key in keys if f"`{key}`" not in steering] == []
     assert [key for key in Machine.model_fields if f"`{key}`" not in machines] == []
+
+
+def test_the_supervisor_s_example_and_keys(tmp_path):
+    page = (DOCS / "deployment.md").read_text(encoding="utf-8")
+    for path in examples("deployment.md", tmp_path):
+        supervisor = load_scenario(path).settings.supervisor
+        keys = [*dict(supervisor), *dict(supervisor.segments[0]), *dict(supervisor.envelopes[0])]
+        assert [key for key in [*keys, *QUANTITIES] if f"`{key}`" not in page] == []
 
 
 def test_machine_example(tmp_path):

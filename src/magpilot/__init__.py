@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from magpilot.assessment.evaluation import evaluate
     from magpilot.assessment.recording import record
     from magpilot.assessment.report import report
+    from magpilot.assessment.stability import margins
     from magpilot.cases.solve import solve
+    from magpilot.deployment.export import export
     from magpilot.runs.run import load
     from magpilot.tasks.catalogue import new
     from magpilot.training.distil import distil
@@ -24,7 +26,9 @@ if TYPE_CHECKING:
 _HOMES = {
     "distil": "training.distil",
     "evaluate": "assessment.evaluation",
+    "export": "deployment.export",
     "load": "runs.run",
+    "margins": "assessment.stability",
     "new": "tasks.catalogue",
     "record": "assessment.recording",
     "report": "assessment.report",
@@ -41,8 +45,10 @@ __all__ = [
     "TrainingError",
     "distil",
     "evaluate",
+    "export",
     "list_tasks",
     "load",
+    "margins",
     "new",
     "record",
     "report",

@@ -1,5 +1,8 @@
 """The charts of a tokamak's episodes."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -12,12 +15,17 @@ from magpilot.core.style import ACHIEVED, LIMIT, REQUESTED
 
 
 def episode_charts(evaluation: Evaluation) -> dict[str, Figure]:
-    return {
-        "traces": _traces(evaluation),
-        "coil_currents": _coils(evaluation, "coil_currents"),
-        "voltages": _coils(evaluation, "voltages"),
-        "rewards": _rewards(evaluation),
+    traces = evaluation.traces
+    within = replace(evaluation, traces=traces.isel(time=slice(evaluation.scenario.steps)))
+    charts = {
+        "traces": _traces(within),
+        "coil_currents": _coils(within, "coil_currents"),
+        "voltages": _coils(within, "voltages"),
+        "rewards": _rewards(within),
     }
+    if "segment" in traces and (traces["segment"] > 0).any():
+        charts["segments"] = _segments(evaluation)
+    return charts
 
 
 def draw_episodes(axes: Axes, times: np.ndarray, values: ArrayLike) -> None:
@@ -72,6 +80,40 @@ def _coils(evaluation: Evaluation, name: str) -> Figure:
         axes.plot(1e3 * scenario.times, planned, "--", color=REQUESTED, linewidth=1.2)
         for limit in limits[:, coil]:
             axes.axhline(factor * limit, color=LIMIT, linewidth=1)
+    return figure
+
+
+def _segments(evaluation: Evaluation) -> Figure:
+    """Of the episodes that the supervisor took out of the scenario."""
+    traces = evaluation.traces.isel(episode=(evaluation.traces["segment"] > 0).any("time"))
+    lower, upper = np.asarray(evaluation.scenario.goals().coil_limits[0])
+    shares = np.abs(2 * traces["coil_currents"].to_numpy() - upper - lower) / (upper - lower)
+    panels = {
+        "Segment": traces["segment"],
+        "Plasma current (kA)": traces["plasma_current"] / 1e3,
+        "Centre of the boundary, Z (m)": traces["centre"][..., 1],
+        "The coil that is nearest its limit": shares.max(axis=2),
+    }
+    figure, all_axes = figures.panels(panels, "Time (ms)")
+    for axes, values in zip(all_axes, panels.values(), strict=True):
+        draw_episodes(axes, traces["time"].to_numpy(), values)
+    all_axes[0].set_yticks(range(int(traces["segment"].max()) + 1))
+    all_axes[-1].axhline(1, color=LIMIT, linewidth=1)
+    all_axes[-1].set_ylim(0, 1.05)
+    return figure
+
+
+def pole_chart(margins: dict[str, Any]) -> Figure:
+    titles = [f"Poles at {1e3 * moment['time']:g} ms" for moment in margins["moments"]]
+    figure, all_axes = figures.panels(titles, "Growth rate (/s)", min(len(titles), 5))
+    for axes, moment in zip(all_axes, margins["moments"], strict=True):
+        growth, turning = np.transpose(moment["poles"])
+        axes.plot(growth, turning / (2 * np.pi), "x", color=ACHIEVED, markersize=4)
+        axes.axvline(0, color=LIMIT, linewidth=1)
+        axes.set_xscale("symlog", linthresh=10)
+        axes.set_xlim(min(-10, 1.5 * growth.min()), max(10, 2 * growth.max()))
+        axes.xaxis.set_major_formatter("{x:g}")
+    all_axes[0].set_ylabel("Hz")
     return figure
 
 

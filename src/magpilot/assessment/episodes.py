@@ -3,14 +3,17 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from threading import Event
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
 from magpilot.control.controller import Controller
+from magpilot.control.supervisor import Supervisor
 from magpilot.core import trees
 from magpilot.core.files import Arrays
 from magpilot.core.progress import Progress
@@ -43,8 +46,8 @@ def run_episodes(
 ) -> xr.Dataset:
     """Traces by episode and time, which are NaN after an episode's end."""
     with REFERENCE.precision():
-        task = scenario.task(REFERENCE)
-    frames = np.unique(np.linspace(0, task.steps - 1, _FRAMES).round().astype(int))
+        task = _lengthened(scenario.task(REFERENCE), controller)
+    frames = np.unique(np.linspace(0, scenario.steps - 1, _FRAMES).round().astype(int))
     sizes = np.diff(np.r_[0:count:_BATCH, count])
     done, is_cancelled = np.zeros(len(sizes)), Event()
 
@@ -52,7 +55,7 @@ def run_episodes(
         def on_step(step: int) -> None:
             if is_cancelled.is_set():
                 raise KeyboardInterrupt
-            done[batch] = step / task.steps
+            done[batch] = min(step / scenario.steps, 1)
             progress.advance(float(done.mean()), {})
 
         own = jax.random.fold_in(key, batch)
@@ -75,10 +78,24 @@ def run_episodes(
     }
     if with_signals:
         variables["first_measurements"] = ("episode", "measurement"), first
-    times = scenario.times[1:]
+    times = scenario.settings.time_step * np.arange(1, task.steps + 1)
     labels = {"coil": scenario.machine.coil_names, "rz": ["R", "Z"], "side": ["lower", "upper"]}
     labels["supply"] = scenario.machine.supply_names
-    return xr.Dataset(variables, {"time": times, "frame": times[frames], **labels})
+    traces = xr.Dataset(variables, {"time": times, "frame": times[frames], **labels})
+    used = int(traces["plasma_current"].count("time").max())
+    return traces.isel(time=slice(max(used, scenario.steps)))
+
+
+def _lengthened(task: TokamakTask, controller: Controller) -> TokamakTask:
+    """With room for every segment of a supervisor to follow the scenario."""
+    if not (isinstance(controller, Supervisor) and controller.tracks):
+        return task
+    _, steps, segments = np.asarray(controller.tracks.layout, int)[1:].T
+    extra = sum(dict(zip(segments, steps, strict=True)).values())
+    rows = np.arange(task.steps + extra + 1).clip(0, task.steps)
+    return replace(
+        task, goals=trees.take(task.goals, rows), schedule=trees.take(task.schedule, rows)
+    )
 
 
 def _run_batch(
@@ -101,9 +118,11 @@ def _run_batch(
         memory, volts = _act(controller, memory, seen.measurements, controller.reference(step))
         seen, outcome = environment.step(volts)
         is_running = status == Status.RUNNING
-        status = np.where(is_running, outcome.status, status)
+        traces, ends = environment.trace() | {"reward": outcome.reward}, outcome.status
+        if isinstance(controller, Supervisor) and controller.tracks:
+            traces, ends = _supervised(controller, memory, step + 1, traces, ends)
+        status = np.where(is_running, ends, status)
         is_solved = is_running & (status != Status.SOLVER_FAILURE)
-        traces = environment.trace() | {"reward": outcome.reward}
         if with_signals:
             traces |= {"measurements": outcome.observation.measurements, "actions": volts}
         for name, values in traces.items():
@@ -120,6 +139,18 @@ def _run_batch(
         if (status != Status.RUNNING).all():
             break
     return arrays | {"status": status}
+
+
+@jax.jit
+def _supervised(controller: Supervisor, memory: Any, steps: Any, traces: Any, status: Any) -> Any:
+    """An episode that leaves the scenario is scored no further, and ends with its segment."""
+    segments, left = jax.vmap(lambda m: (controller.segment(m), controller.steps_left(m)))(memory)
+    is_main = segments == 0
+    is_over = jnp.where(is_main, steps >= len(controller.inner.schedule.time) - 1, left <= 0)
+    own = is_over * jnp.where(is_main, Status.TIME_LIMIT, Status.STOPPED)
+    moot = [name for name in traces if name.endswith(("reward", "_error", "_score"))]
+    traces |= {name: jnp.where(is_main, traces[name], jnp.nan) for name in moot}
+    return traces | {"segment": segments}, jnp.where(status > Status.TIME_LIMIT, status, own)
 
 
 _act = jax.jit(jax.vmap(lambda controller, *inputs: controller(*inputs), (None, 0, 0, None)))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-import equinox as eqx
 import numpy as np
 import xarray as xr
 from pydantic import Field
@@ -17,9 +16,9 @@ from magpilot.control.controller import Controller
 from magpilot.core.errors import InputError
 from magpilot.core.progress import Progress
 from magpilot.core.settings import Settings, validate
+from magpilot.runs.checkpoints import Checkpoint
 from magpilot.runs.run import Run, Seed
-from magpilot.tasks.catalogue import AnyScenario, load_scenario
-from magpilot.tasks.overrides import plain
+from magpilot.tasks.catalogue import AnyScenario
 from magpilot.tasks.plain.scenario import PlainScenario
 from magpilot.tasks.task import Key, Status, evaluation_key
 from magpilot.tasks.tokamak.scenario import Scenario
@@ -97,36 +96,24 @@ def evaluate(
     progress: Progress | None = None,
 ) -> Evaluation | PlainEvaluation:
     """Score a run's latest controller, on its own task or on another for the same machine."""
-    if any(key.startswith("agent") for key in plain(overrides)):
-        raise InputError("--set", "agent", "matters only in training. Leave it out.")
     opened = Run.open(run)
-    scenario = load_scenario(task, overrides) if task else opened.scenario(overrides)
-    opened.check_fits(scenario)
+    scenario = opened.scenario_for(task, overrides)
     sample = Sample.of(scenario, episodes, seed, "evaluate")
-    return score(opened.controller(), opened.scenario(), scenario, sample, progress or Progress())
+    return score(opened, opened.checkpoint(), scenario, sample, progress or Progress())
 
 
 def score(
-    controller: Controller,
-    trained: AnyScenario,
-    scenario: AnyScenario,
-    sample: Sample,
-    progress: Progress,
+    run: Run, checkpoint: Checkpoint, scenario: AnyScenario, sample: Sample, progress: Progress
 ) -> Evaluation | PlainEvaluation:
-    """The controller is told of a new request. It is never told of a change to the plant."""
     sample.check_size(scenario, "evaluate")
-    key = evaluation_key(sample.seed)
-    if isinstance(scenario, PlainScenario):
-        progress.stage("Scoring")
-        traces = traced(scenario, controller, sample.episodes, key, progress)
-        return PlainEvaluation(scenario, traces, controller)
-    scenario = scenario.planned(progress)
-    request = {key: getattr(scenario.settings, key) for key in ("snapshots", "duration", "initial")}
-    told: Any = trained.with_settings(**request)
-    if told.settings != trained.settings:
-        controller = eqx.tree_at(lambda c: c.schedule, controller, told.schedule())
-    progress.stage("Scoring at reference grade")
-    return Evaluation(scenario, traced(scenario, controller, sample.episodes, key, progress))
+    if isinstance(scenario, Scenario):
+        scenario = scenario.planned(progress)
+    controller = run.deployed(scenario, progress, checkpoint)
+    progress.stage("Scoring" + " at reference grade" * isinstance(scenario, Scenario))
+    traces = traced(scenario, controller, sample.episodes, evaluation_key(sample.seed), progress)
+    if isinstance(scenario, Scenario):
+        return Evaluation(scenario, traces)
+    return PlainEvaluation(scenario, traces, controller)
 
 
 def traced(

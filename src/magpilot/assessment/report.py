@@ -7,11 +7,12 @@ from typing import Any
 import matplotlib as mpl
 
 from magpilot.assessment.animation import animation
-from magpilot.assessment.charts import episode_charts
+from magpilot.assessment.charts import episode_charts, pole_chart
 from magpilot.assessment.evaluation import Evaluation, Sample, score
 from magpilot.assessment.figures import ERROR_UNITS, data_url, write_page
 from magpilot.assessment.learning_charts import learning
 from magpilot.assessment.plain_charts import plain_chart
+from magpilot.assessment.stability import stability
 from magpilot.assessment.transfer import default_threshold, transfer_measures
 from magpilot.core.files import replacing, write_text
 from magpilot.core.progress import Progress
@@ -27,6 +28,7 @@ def report(
     *,
     episodes: int | None = None,
     seed: int = 0,
+    margins: bool = False,
     progress: Progress | None = None,
 ) -> Path:
     """Score a run's latest controller, write its report, and return that file's path.
@@ -37,7 +39,8 @@ def report(
     checkpoint = opened.checkpoint()
     scenario = opened.scenario()
     sample = Sample.of(scenario, episodes, seed, "report")
-    evaluation = score(opened.controller(checkpoint), scenario, scenario, sample, progress)
+    loop = stability(opened, checkpoint, scenario, progress) if margins else None
+    evaluation = score(opened, checkpoint, scenario, sample, progress)
     progress.stage("Drawing the report")
     about = {"format": FORMAT, "training_steps": checkpoint.steps, "seed": sample.seed}
     scores, metrics = evaluation.to_json(), read_metrics(opened.metrics)
@@ -54,7 +57,9 @@ def report(
         particulars: dict[str, Any]
         if isinstance(evaluation, Evaluation):
             template, figures = "tokamak.html", episode_charts(evaluation) | figures
+            figures |= {"poles": pole_chart(loop)} if loop else {}
             particulars = {
+                "margins": loop,
                 "subject": evaluation.scenario.machine.name,
                 "at_best": evaluation.scenario.at_best,
                 "error_units": ERROR_UNITS,

@@ -13,7 +13,7 @@ from magpilot.assessment.study_results import Curve, Results, band
 from magpilot.core.style import ACHIEVED, STYLE
 
 _SNAPSHOTS = 4  # of the episodes' lengths
-_MOST_ROWS = 4
+_MOST_ROWS = 4  # of agents there
 
 
 def write_study_report(results: Results, path: Path) -> None:
@@ -21,7 +21,7 @@ def write_study_report(results: Results, path: Path) -> None:
         figures = {"learning": _learning(results)}
         if any(np.count_nonzero(np.sum(c.length_counts, axis=0)) > 1 for c in results.agents):
             figures["lengths"] = _lengths(results, results.agents[:_MOST_ROWS])
-        if coupled := [c for c in results.agents if np.size(c.couplings)][:_MOST_ROWS]:
+        if coupled := [c for c in results.agents if np.size(c.couplings)]:
             figures["couplings"] = _couplings(results, coupled)
         charts = {name: data_url(figure) for name, figure in figures.items()}
     write_page(path, "study.html", results=results, charts=charts)
@@ -63,7 +63,8 @@ def _lengths(results: Results, curves: list[Curve]) -> Figure:
 
 
 def _couplings(results: Results, curves: list[Curve]) -> Figure:
-    figure, all_axes = panels([c.label for c in curves], "Interactions", max(len(curves), 2), 2.8)
+    columns = 2 if len(curves) <= 2 else 4
+    figure, all_axes = panels([curve.label for curve in curves], "Interactions", columns)
     for axes, curve in zip(all_axes, curves, strict=True):
         axes.plot(results.interactions, curve.couplings, color=ACHIEVED, linewidth=0.6, alpha=0.6)
     return figure

@@ -133,6 +133,26 @@ def describe_study(found: dict[str, Any]) -> str:
     return "\n".join([*lines, f"Report: {found['report']}"])
 
 
+def describe_margins(found: dict[str, Any]) -> str:
+    columns = {
+        "time": ("Time (ms)", 1e3),
+        "open_loop_growth_rate": ("Open loop (/s)", 1),
+        "growth_rate": ("Closed loop (/s)", 1),
+        "least_gain": ("Least gain", 1),
+        "greatest_gain": ("Greatest gain", 1),
+        "delay_margin": ("Extra delay (ms)", 1e3),
+    }
+    lines = ["  ".join(title for title, _ in columns.values())]
+    for moment in found["moments"]:
+        cells = (
+            ("-" if moment[key] is None else f"{factor * moment[key]:.3g}").rjust(len(title))
+            for key, (title, factor) in columns.items()
+        )
+        lines.append("  ".join([*cells, *["UNSTABLE"] * (not moment["is_stable"])]))
+    limit = f"Growth under {found['tolerated_growth_rate']:.3g} /s counts as stable."
+    return "\n".join([*lines, f"{limit} A dash means that no edge was found."])
+
+
 def _points(points: Any) -> str:
     return ", ".join(f"({r:.4f}, {z:.4f}) m" for r, z in points) or "none"
 

@@ -17,6 +17,7 @@ import magpilot
 from magpilot.cli.arguments import assignments, output_path, range_or_list
 from magpilot.cli.display import (
     TerminalProgress,
+    describe_margins,
     describe_scores,
     describe_solution,
     describe_study,
@@ -50,6 +51,8 @@ Minutes = Annotated[
 Steps = Annotated[int | None, typer.Option(help="Of the task, in all; 0 for none.")]
 TrainingSeed = Annotated[int | None, typer.Option(help="Default: 0.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on from the last checkpoint.")]
+OtherTask = Annotated[str | None, typer.Option(help="Another task for the same machine.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace those files.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, in SI units.")]
 
 
@@ -178,7 +181,7 @@ def record(
 @app.command()
 def evaluate(
     run: RunFolder,
-    task: Annotated[str | None, typer.Option(help="Another task for the same machine.")] = None,
+    task: OtherTask = None,
     episodes: Episodes = None,
     seed: EpisodeSeed = 0,
     overrides: Overrides = None,
@@ -198,12 +201,47 @@ def evaluate(
 
 
 @app.command()
-def report(run: RunFolder, episodes: Episodes = None, seed: EpisodeSeed = 0) -> None:
+def report(
+    run: RunFolder,
+    episodes: Episodes = None,
+    seed: EpisodeSeed = 0,
+    margins: Annotated[bool, typer.Option("--margins", help="Add poles and margins.")] = False,
+) -> None:
     """Score a run, and write its report as one HTML file."""
     with TerminalProgress() as progress:
-        page = magpilot.report(run, episodes=episodes, seed=seed, progress=progress)
+        page = magpilot.report(
+            run, episodes=episodes, seed=seed, margins=margins, progress=progress
+        )
     print(describe_scores(json.loads(page.with_name("evaluation.json").read_bytes())))
     print(f"Report: {page}")
+
+
+@app.command()
+def margins(
+    run: RunFolder, task: OtherTask = None, overrides: Overrides = None, as_json: AsJson = False
+) -> None:
+    """Find a tokamak run's closed-loop poles, and its margins of gain and of delay."""
+    with TerminalProgress() as progress:
+        found = magpilot.margins(
+            run, task=task, overrides=assignments(overrides), progress=progress
+        )
+    print(json.dumps(found, allow_nan=False) if as_json else describe_margins(found))
+
+
+@app.command()
+def export(
+    run: RunFolder,
+    to: Annotated[str, typer.Option(metavar="c|onnx")],
+    out: Annotated[Path, typer.Option(metavar="PATH", help="FILE.c, FILE.onnx or a folder.")],
+    task: OtherTask = None,
+    overrides: Overrides = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a run's whole controller as C99 or ONNX, with test vectors."""
+    options: Any = {"task": task, "overrides": assignments(overrides), "overwrite": overwrite}
+    with TerminalProgress() as progress:
+        paths = magpilot.export(run, to, out, progress=progress, **options)
+    print(f"Wrote {', '.join(map(str, paths))}.")
 
 
 @app.command()
@@ -212,7 +250,7 @@ def solve(
     as_json: AsJson = False,
     out: Annotated[Path | None, typer.Option(metavar="FILE.nc", help="Save it as netCDF.")] = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Or .pdf or .svg.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace those files.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Solve an equilibrium or an evolution, direct or inverse, or reconstruct one."""
     out, plot = (

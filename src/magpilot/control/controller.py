@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from magpilot.control.signals import Measurements, Reference
 from magpilot.core import trees
@@ -16,6 +16,13 @@ from magpilot.core.files import Arrays
 from magpilot.plasma.circuits import Voltages
 
 Parameters = dict[str, Float[Array, "row column"]]
+
+_ABSURD = 1e12  # No signal is so great in SI units, and its square still fits a float32.
+
+
+def is_sound(measurements: Measurements) -> Bool[Array, " measurement"]:
+    """False for NaN too."""
+    return jnp.abs(measurements) < _ABSURD
 
 
 class Controller(eqx.Module):

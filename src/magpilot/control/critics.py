@@ -26,7 +26,7 @@ _SMALL_SIZES = {"chimera": (1, 1), "bipartite": (4, 4), "restricted": (8,)}
 
 
 class Critic(Settings):
-    """The action is a vector. For a choice, its greatest part is the one taken."""
+    """The action is a vector. For a choice, its one positive part is the one taken."""
 
     @abc.abstractmethod
     def start(
@@ -170,9 +170,8 @@ class Lookup(Critic):
 
     def value(self, parameters: Parameters, inputs: Vector, action: Vector, key: Any) -> Array:
         bins = (jnp.ceil((inputs + 1) / 2 * self.bins) - 1).clip(0, self.bins - 1).astype(int)
-        return parameters["table"][
-            (bins * self.bins ** np.arange(len(bins))).sum(), action.argmax()
-        ]
+        row = parameters["table"][(bins * self.bins ** np.arange(len(bins))).sum()]
+        return (row * (action > 0)).sum()
 
 
 class GreedyController(ScaledController):

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt32
 
-from magpilot.control.controller import Controller
+from magpilot.control.controller import Controller, is_sound
 from magpilot.control.network import Vector
 
 
@@ -42,8 +42,14 @@ class ScaledController(Controller):
 
     @jax.jit
     def __call__(self, memory: Any, measurements: Array, reference: Any) -> tuple[None, Array]:
-        inputs = self.sense(None, measurements.ravel().astype(self.gains.dtype), None)[1]
-        return self.drive(None, self.choose(inputs), None)
+        """With a bad measurement, a continuous action is as near to zero as it may be."""
+        measurements = measurements.ravel().astype(self.gains.dtype)
+        is_good = is_sound(measurements)
+        inputs = self.sense(None, jnp.where(is_good, measurements, self.centres), None)[1]
+        action = self.drive(None, self.choose(inputs), None)[1]
+        if self.kind == "choice":
+            return None, action
+        return None, jnp.where(is_good.all(), action, jnp.clip(0, self.low, self.high))
 
     def choose(self, inputs: Vector) -> Vector:
         return jnp.zeros(self.low.size)

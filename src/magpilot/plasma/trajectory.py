@@ -11,6 +11,7 @@ from typing import TypeVar
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 from threadpoolctl import threadpool_limits
 
 from magpilot.core import trees
@@ -50,6 +51,7 @@ class Trajectory:
     requests: Request  # stacked: at the start, and after each step
     at_start: Freedom
     afterwards: Freedom
+    passives: Float[Array, " mode"] | None = None  # the eddy currents at the start
 
     @threadpool_limits.wrap(1)  # Idle BLAS threads spin, and take a core from JAX.
     def follow(
@@ -82,12 +84,12 @@ class Trajectory:
         return best
 
     def _start(self) -> tuple[PlasmaState, Freedom]:
-        """With no eddy currents. The freedom lets go of the held coils without a jump."""
+        """The freedom lets go of the held coils without a jump."""
         operators, request, free = self.operators, trees.take(self.requests, 0), self.afterwards
         static = Circuits.build(operators, None, coils_held=True)
         current = jnp.asarray(request.plasma_current)
         guess, state = solve_inverse(
-            operators, static, self.profile, current, request.target, self.at_start
+            operators, static, self.profile, current, request.target, self.at_start, self.passives
         )
         if not state.converged(operators):
             raise LostError(0)

@@ -5,20 +5,27 @@ import json
 import os
 import platform
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+import equinox as eqx
 from pydantic import Field, model_validator
 
 from magpilot.agents.catalogue import agent_type
-from magpilot.control.controller import Controller
+from magpilot.control.controller import Controller, MagnetController
+from magpilot.control.supervisor import Supervisor
 from magpilot.core.errors import InputError
 from magpilot.core.files import user_path, write_text
+from magpilot.core.progress import Progress
 from magpilot.core.settings import FileSettings, NonNegative, Settings, read_toml, validate
 from magpilot.runs.checkpoints import Checkpoint, latest_checkpoint
 from magpilot.tasks.catalogue import AnyScenario, load_scenario
+from magpilot.tasks.overrides import plain
+from magpilot.tasks.tokamak.scenario import Scenario
+from magpilot.tasks.tokamak.tracks import planned_tracks
 
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
@@ -96,7 +103,11 @@ class Run:
         return self.folder / "metrics.csv"
 
     def scenario(self, overrides: Mapping[str, Any] | None = None) -> AnyScenario:
-        return load_scenario(self.folder / "task.toml", overrides)
+        return load_scenario(self.folder / "task.toml", overrides) if overrides else self._scenario
+
+    @cached_property
+    def _scenario(self) -> AnyScenario:
+        return load_scenario(self.folder / "task.toml")
 
     def checkpoint(self) -> Checkpoint:
         if checkpoint := latest_checkpoint(self.checkpoints):
@@ -107,6 +118,31 @@ class Run:
         kind = agent_type(self.record.agent, self.folder / "run.json", "agent").controller_type
         kind = kind or self.scenario().neural_type
         return kind.from_arrays((checkpoint or self.checkpoint()).controller)
+
+    def scenario_for(
+        self, task: str | Path | None, overrides: Mapping[str, Any] | None
+    ) -> AnyScenario:
+        """Its own or another, in which its controller can act."""
+        if any(key.startswith("agent") for key in plain(overrides)):
+            raise InputError("--set", "agent", "matters only in training. Leave it out.")
+        scenario = load_scenario(task, overrides) if task else self.scenario(overrides)
+        self.check_fits(scenario)
+        return scenario
+
+    def deployed(
+        self, scenario: AnyScenario, progress: Progress, checkpoint: Checkpoint | None = None
+    ) -> Controller:
+        """Its whole controller. It is told of a new request, never of a change to the plant."""
+        controller, trained = self.controller(checkpoint), self.scenario()
+        if not (isinstance(controller, MagnetController) and isinstance(scenario, Scenario)):
+            return controller
+        asked = scenario.with_path(progress).settings
+        request = {key: getattr(asked, key) for key in ("snapshots", "duration", "initial")}
+        told: Any = trained.with_settings(**request)
+        if told.settings != trained.settings:
+            controller = eqx.tree_at(lambda c: c.schedule, controller, told.schedule())
+        told = replace(told.with_settings(supervisor=asked.supervisor), source=scenario.source)
+        return Supervisor({}, controller, planned_tracks(told, progress))
 
     def check_fits(self, scenario: AnyScenario, field: str = "") -> None:
         """That this run's controller can act in that task."""
@@ -143,4 +179,5 @@ def refuse_existing(folder: Path) -> None:
 
 def load(run: str | Path) -> Controller:
     """A run's latest controller: `(memory, measurements, reference) -> (memory, action)`."""
-    return Run.open(run).controller()
+    opened = Run.open(run)
+    return opened.deployed(opened.scenario(), Progress())

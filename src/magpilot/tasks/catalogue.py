@@ -21,6 +21,7 @@ from magpilot.tasks.plain.steering import SteeringScenario
 from magpilot.tasks.plain.target import TargetScenario, TargetSettings
 from magpilot.tasks.tokamak.scenario import Scenario
 from magpilot.tasks.tokamak.settings import TokamakSettings
+from magpilot.tasks.tokamak.tracks import check_supervisor
 
 AnyScenario = Scenario | PlainScenario
 
@@ -45,7 +46,9 @@ def load_scenario(task: str | Path, overrides: Mapping[str, Any] | None = None) 
         return GridScenario(validate(GridSettings, table, source), source)
     if "simulator" in table:
         return TargetScenario(validate(TargetSettings, table, source), source)
-    return Scenario.check(validate(TokamakSettings, table, source), source)
+    scenario = Scenario.check(validate(TokamakSettings, table, source), source)
+    check_supervisor(scenario)
+    return scenario
 
 
 def new(

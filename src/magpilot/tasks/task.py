@@ -35,6 +35,7 @@ class Status(enum.IntEnum):
     TERMINATED = 5  # by a Gymnasium environment, for a reason of its own
     SUCCESS = 6
     ABORTED = 7  # The beam strayed too far.
+    STOPPED = 8  # The supervisor left the scenario, and its last segment ran to the end.
 
 
 def is_terminal(status: Any) -> Any:

@@ -79,6 +79,21 @@ class PlainScenario(abc.ABC):
         seen, action = map(range, self.scales.sizes)
         return [f"observation {n}" for n in seen], [f"action {n}" for n in action]
 
+    @property
+    def signal_units(self) -> tuple[list[tuple[str, str]], ...]:
+        """Each as a name and a unit. The one output for a choice is its number."""
+        seen, actions = self.signal_names
+        outputs = [(name, self.units[1]) for name in actions]
+        if self.scales.kind == "choice":
+            options = zip(self.scales.low.astype(int).tolist(), actions, strict=True)
+            outputs = [("choice", ", ".join(f"{number} for {name}" for number, name in options))]
+        return [(name, self.units[0]) for name in seen], outputs
+
+    @property
+    def units(self) -> tuple[str, str]:
+        """Of the measurements and of the action, where they are known."""
+        return "", ""
+
     def blank_controller(self, integral: str) -> PlainController:
         """With no reference there is no error, and so no integral of it."""
         return PlainController.scaled_as(self.scales)

@@ -38,6 +38,7 @@ class SteeringScenario(Simulated):
 
     default_agent: ClassVar[str] = "hybrid"
     has_goal: ClassVar[bool] = True
+    units = "m", "rad to add"
 
     @classmethod
     def check(cls, settings: SteeringSettings, source: object) -> Self:

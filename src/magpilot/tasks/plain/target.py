@@ -61,6 +61,10 @@ class TargetScenario(Simulated):
         bits = [f"bit {n}" for n in reversed(range(_BITS))]
         return bits if self.settings.state == "binary" else ["monitor"], ["less", "more"]
 
+    @property
+    def units(self) -> tuple[str, str]:
+        return "0 or 1" if self.settings.state == "binary" else "m", ""
+
     @cached_property
     def answers(self) -> Answers:
         kicks = np.linspace(-RANGE, RANGE, 561)[:, None]

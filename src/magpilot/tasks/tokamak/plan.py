@@ -5,8 +5,8 @@ from which episodes can start.
 """
 
 import functools
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -73,6 +73,13 @@ class Plan:
         return np.stack(early, axis=1)
 
 
+class Departure(NamedTuple):
+    """The currents, in A, of another plan at the moment when this one takes over."""
+
+    coils: Float[np.ndarray, " coil"]
+    passives: Float[np.ndarray, " element"]
+
+
 def plan_times(settings: TokamakSettings) -> Float[np.ndarray, " time"]:
     return PLAN_STEP * np.arange(np.ceil(settings.duration / PLAN_STEP - 1e-9) + 1)
 
@@ -96,11 +103,14 @@ def make_plan(
     source: object,
     progress: Progress,
     is_best: bool = False,
+    departure: Departure | None = None,
 ) -> Plan:
     """`requests` are those at `plan_times`. The best plan leaves nothing for feedback."""
     inputs = f"{settings.model_dump_json(include=_INPUTS)}{machine.model_dump_json()}{is_best}"
-    inputs += b"".join(array.tobytes() for array in trees.to_arrays(requests).values()).hex()
-    solve = functools.partial(_solve, settings, machine, requests, progress, is_best)
+    inputs += b"".join(
+        array.tobytes() for array in trees.to_arrays((requests, departure)).values()
+    ).hex()
+    solve = functools.partial(_solve, settings, machine, requests, progress, is_best, departure)
     try:
         return Plan(**cached("plan", inputs, _CODE, solve))
     except LostError as error:
@@ -114,15 +124,19 @@ def _solve(
     requests: Request,
     progress: Progress,
     is_best: bool,
+    departure: Departure | None,
 ) -> Arrays:
-    times, freedom = plan_times(settings), coil_freedom(settings, machine, is_best)
+    times, (at_start, afterwards) = plan_times(settings), coil_freedom(settings, machine, is_best)
     with REFERENCE.precision():
         operators, field = build_operators(machine, REFERENCE), settings.plasma.r_b_toroidal
         ends = (settings.plasma.at_end(machine, end) for end in (0, 1))
         profile, physics = trees.between(next(ends), next(ends), 0.5)
-        each_step = [physics] * (len(times) - 1)
+        each_step, passives = [physics] * (len(times) - 1), None
+        if departure:
+            at_start = replace(at_start, rest=departure.coils)
+            passives = operators.passive_projection @ departure.passives
         rows, voltages = Trajectory(
-            operators, profile, each_step, PLAN_STEP, requests, *freedom
+            operators, profile, each_step, PLAN_STEP, requests, at_start, afterwards, passives
         ).follow(lambda state: _describe(operators, state, jnp.asarray(field)), progress)
     volt_seconds = PLAN_STEP * np.cumsum(np.pad(voltages, ((1, 0), (0, 0))), axis=0)
     return {"time": times, "volt_seconds": volt_seconds, **trees.stack(rows)}

@@ -12,6 +12,11 @@ from magpilot.plasma.requests import Request
 from magpilot.tasks.tokamak.settings import TokamakSettings
 
 
+def estimator_for(machine: Machine, requests: Request, current: float) -> Estimator:
+    outline = np.mean(requests.target.boundary, axis=0)
+    return Estimator.near(machine, build_operators(machine, TRAINING), outline, current)
+
+
 def blank_controller(
     settings: TokamakSettings,
     machine: Machine,
@@ -23,8 +28,7 @@ def blank_controller(
     """It has no network yet. Every scale comes from the machine and the typical plasma current."""
     step, layout = settings.time_step, Layout.of(machine)
     field, flux = typical_sizes(machine, current)
-    outline = np.mean(requests.target.boundary, axis=0)
-    estimator = Estimator.near(machine, build_operators(machine, TRAINING), outline, current)
+    estimator = estimator_for(machine, requests, current)
     typical = layout.spread(
         probes=0.05 * field,
         loops=0.03 * flux,

@@ -27,7 +27,7 @@ from magpilot.tasks.scaled import ScaledTask
 from magpilot.tasks.task import Key
 from magpilot.tasks.tokamak import reach
 from magpilot.tasks.tokamak.errors import Goal
-from magpilot.tasks.tokamak.plan import Plan, make_plan, plan_times
+from magpilot.tasks.tokamak.plan import Departure, Plan, make_plan, plan_times
 from magpilot.tasks.tokamak.preprocessing import blank_controller
 from magpilot.tasks.tokamak.rewards import RewardSettings
 from magpilot.tasks.tokamak.sensors import Sensors
@@ -47,6 +47,7 @@ class Scenario:
     machine: Machine
     source: object  # what to call the task in a message
     progress: Progress = field(default_factory=Progress)  # of the plan
+    departure: Departure | None = None  # if it is a segment of another
 
     default_agent: ClassVar[str] = "gradient"
     neural_type: ClassVar[type[NeuralController]] = NeuralController
@@ -79,9 +80,17 @@ class Scenario:
         """Of a controller's inputs, and of its outputs."""
         return measurement_names(self.machine), self.machine.supply_names
 
+    @property
+    def signal_units(self) -> tuple[list[tuple[str, str]], ...]:
+        """The same, each as a name and a unit."""
+        parts = [name.removesuffix("]").rpartition(" [") for name in self.signal_names[0]]
+        return [part[::2] for part in parts], [(name, "V") for name in self.signal_names[1]]
+
     def contents(self) -> list[Any]:
         """All that it says, wherever its files lie."""
-        return [self.settings.model_dump(exclude={"machine"}), self.machine.model_dump()]
+        # A run's digest is of this, so a key that a later release adds shows only when it is set.
+        unset = {"machine"} | ({"supervisor"} if self.settings.supervisor is None else set())
+        return [self.settings.model_dump(exclude=unset), self.machine.model_dump()]
 
     def text(self) -> str:
         return task_text(self.settings, self.machine.coil_names)
@@ -113,7 +122,8 @@ class Scenario:
     @cached_property
     def plan(self) -> Plan:
         requests = requests_at(self.settings.snapshots, plan_times(self.settings))
-        return make_plan(self.settings, self.machine, requests, self.source, self.progress)
+        context = self.source, self.progress, False, self.departure
+        return make_plan(self.settings, self.machine, requests, *context)
 
     @cached_property
     def at_best(self) -> dict[str, float]:
@@ -202,10 +212,6 @@ class Scenario:
     def schedule(self) -> Reference:
         """A controller's reference, for each step."""
         plan, times, settings = self.plan, self.times, self.settings
-        sensors = Sensors.build(Layout.of(self.machine), settings.sensors, settings.time_step)
-        readings = np.c_[plan.sensors, plan.coil_currents]
-        ages = settings.time_step * np.arange(len(sensors.taps))
-        lines = np.stack([plan.at(times - age, readings) for age in ages], axis=1)
         voltages = plan.feed_forward(settings, self.machine, times)
         features: list[Any] = [
             self._request_features(),
@@ -213,8 +219,16 @@ class Scenario:
             2 * plan.at(times, plan.coil_currents) / np.ptp(self.machine.current_limits, axis=0),
             2 * voltages / self.voltage_limits,
         ]
-        measurements = jax.jit(jax.vmap(Sensors.exact, (None, 0)))(sensors, lines)
+        measurements = self.expected_measurements(times)
         return Reference(*map(jnp.asarray, (times, measurements, voltages, np.hstack(features))))
+
+    def expected_measurements(self, times: np.ndarray) -> Float[np.ndarray, "time measurement"]:
+        plan, settings = self.plan, self.settings
+        sensors = Sensors.build(Layout.of(self.machine), settings.sensors, settings.time_step)
+        readings = np.c_[plan.sensors, plan.coil_currents]
+        ages = settings.time_step * np.arange(len(sensors.taps))
+        lines = np.stack([plan.at(times - age, readings) for age in ages], axis=1)
+        return jax.jit(jax.vmap(Sensors.exact, (None, 0)))(sensors, lines)
 
     def _request_features(self) -> Float[np.ndarray, "step feature"]:
         """The boundary's first harmonics and the current, with their rates. Time is not one."""

@@ -27,6 +27,7 @@ from magpilot.plasma.settings import (
 )
 from magpilot.plasma.shapes import Snapshots
 from magpilot.tasks.tokamak.rewards import RewardSettings
+from magpilot.tasks.tokamak.supervision import SupervisorSettings
 
 MAX_DELAY_STEPS = 100
 MAX_DURATION = 100.0  # s
@@ -90,6 +91,7 @@ class TokamakSettings(FileSettings):
     supplies: SupplySettings = SupplySettings()
     sensors: SensorSettings = SensorSettings()
     reward: RewardSettings = Field(default_factory=lambda: RewardSettings.model_validate({}))
+    supervisor: SupervisorSettings | None = None
     agent: dict[str, Any] = Field(default_factory=dict)  # The chosen agent checks these.
     snapshots: Snapshots
 

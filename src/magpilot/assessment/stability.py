@@ -1,0 +1,122 @@
+"""Plasma and controller, linearised together along a scenario. See docs/deployment.md."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from magpilot.assessment.closed_loop import ClosedLoop
+from magpilot.control.controller import MagnetController
+from magpilot.core import trees
+from magpilot.core.errors import ConvergenceError, InputError
+from magpilot.core.progress import Progress
+from magpilot.machine.grade import REFERENCE
+from magpilot.plasma.linearisation import linearise
+from magpilot.runs.checkpoints import Checkpoint
+from magpilot.runs.run import Run
+from magpilot.tasks.catalogue import AnyScenario
+from magpilot.tasks.environment import TaskEnvironment
+from magpilot.tasks.task import Status, evaluation_key
+from magpilot.tasks.tokamak.scenario import Scenario
+from magpilot.tasks.tokamak.task import TokamakTask
+from magpilot.tasks.tokamak.twin import Twin
+
+_MOMENTS = 5
+_POLES = 40  # that are reported, at each moment
+_MOST_TOLERATED = 5.0  # 1/s, however short the scenario is
+
+
+def margins(
+    run: str | Path,
+    *,
+    task: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    """The closed loop's poles and its margins, at moments along the scenario. In SI units."""
+    opened = Run.open(run)
+    scenario = opened.scenario_for(task, overrides)
+    return stability(opened, opened.checkpoint(), scenario, progress or Progress())
+
+
+def stability(
+    run: Run, checkpoint: Checkpoint, scenario: AnyScenario, progress: Progress
+) -> dict[str, Any]:
+    if not isinstance(scenario, Scenario):
+        raise InputError(run.folder, "", "is not a tokamak's run, so it has no margins to find.")
+    scenario = scenario.with_settings(supervisor=None).planned(progress)
+    controller: Any = run.deployed(scenario, progress, checkpoint)
+    progress.stage("Finding the margins")
+    # Flux is used up, so some poles always lie near zero. They matter if they can grow e-fold.
+    tolerated, moments = min(1 / scenario.settings.duration, _MOST_TOLERATED), []
+    for time, open_loop, loop in loops(scenario, controller.inner):
+        poles = loop.poles()
+        poles = poles[poles.imag >= 0][:_POLES]
+        moment = {"time": time, "open_loop_growth_rate": open_loop}
+        moment |= {"growth_rate": poles[0].real, "is_stable": bool(poles[0].real < tolerated)}
+        moments.append(moment | loop.margins(tolerated))
+        moments[-1]["poles"] = np.c_[poles.real, poles.imag].tolist()
+        progress.advance(len(moments) / _MOMENTS, {})
+    return {"tolerated_growth_rate": tolerated, "moments": moments}
+
+
+def nominal_task(scenario: Scenario) -> TokamakTask:
+    """With the middle plasma, and no noise. Use it inside `REFERENCE.precision()`."""
+    task: Any = scenario.task(REFERENCE)
+    ranges, noise = task.plant.ranges, task.plant.sensors.noise
+    middle = 2 * [trees.between(ranges[0], ranges[1], 0.5)]
+    return eqx.tree_at(lambda t: (t.plant.ranges, t.plant.sensors.noise), task, (middle, 0 * noise))
+
+
+def loops(
+    scenario: Scenario, controller: MagnetController
+) -> Iterator[tuple[float, Any, ClosedLoop]]:
+    """For each moment: its time, the growth rate with no feedback, and the loop."""
+    steps = np.unique((scenario.steps * np.linspace(0.1, 0.9, _MOMENTS)).round())
+    with REFERENCE.precision():
+        task, memory = nominal_task(scenario), controller.initial_memory()
+        environment = TaskEnvironment(task, 1, evaluation_key(0), distinct=1)
+        seen, points = trees.take(environment.reset(), 0), []
+        for step in range(int(steps[-1]) + 1):
+            if step in steps:
+                plasma = trees.take(environment.snapshot()["states"], 0).plant.plasma
+                slopes = _slopes(controller, memory, seen.measurements, controller.reference(step))
+                points.append((step, *_loop(scenario, task.plant, plasma, np.asarray(slopes))))  # type: ignore[arg-type]
+            memory, volts = controller(memory, seen.measurements, controller.reference(step))
+            seen, outcome = trees.take(environment.step(volts[None]), 0)
+            if outcome.status > Status.TIME_LIMIT:
+                cause, time = Status(int(outcome.status)).name.lower(), scenario.times[step + 1]
+                problem = f"the episode ended with {cause} at t = {time:g} s, so it has no margins."
+                raise ConvergenceError(f"{scenario.source}: {problem} Train the controller more.")
+    return ((float(scenario.times[step]), *rest) for step, *rest in points)  # type: ignore[misc]
+
+
+@jax.jit
+def _slopes(controller: MagnetController, memory: Any, measurements: Any, reference: Any) -> Any:
+    """Of the next memory and the request, by the memory and the measurements."""
+    point, unflattened = ravel_pytree((memory, measurements.astype(jnp.float32)))
+    return jax.jacrev(lambda x: ravel_pytree(controller(*unflattened(x), reference))[0])(point)
+
+
+def _loop(
+    scenario: Scenario, twin: Twin, plasma: Any, slopes: np.ndarray
+) -> tuple[Any, ClosedLoop]:
+    machine, step = scenario.machine, scenario.settings.time_step
+    model = linearise(machine, twin.operators, plasma, {"any": machine.wall_polygon[0]})
+    # Backward Euler, as the simulator steps.
+    plant = np.linalg.solve(
+        np.eye(len(model.A)) - step * model.A, np.c_[np.eye(len(model.A)), step * model.B]
+    )
+    coils, sensors = len(machine.coils), len(machine.sensor_names)
+    readings = np.r_[model.C[1 + coils : 1 + coils + sensors], model.C[1 : 1 + coils]]
+    by_reading = np.asarray(jax.jacfwd(twin.sensors.exact)(jnp.zeros(twin.sensors.taps.shape)))
+    delays = (machine.delays + scenario.settings.supplies.extra_delay) / step
+    loop = ClosedLoop(
+        plant, by_reading.swapaxes(0, 1) @ readings, slopes.astype(float), delays, step
+    )
+    return model.growth_rate if np.isfinite(model.growth_rate) else None, loop

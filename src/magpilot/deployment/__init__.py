@@ -1,0 +1,1 @@
+"""From a controller to code that a control system can run."""
