@@ -62,7 +62,7 @@ def export(run):
     with tempfile.TemporaryDirectory() as name, REFERENCE.precision():
         folder, task = Path(name), scenario.task(REFERENCE)
         for kind in ("c", "onnx"):
-            magpilot.export(run, kind, folder, overwrite=True)
+            magpilot.export(run, kind, folder)
         ways = in_python(controller), exported.stepper(folder, task.action_size)
         traces = [closed_loop(task, begin, EPISODES) for begin in ways]
         assert all(len(trace["volts"]) == task.steps for trace in traces)

@@ -252,7 +252,7 @@ def supervised(run, tmp_path_factory):
     """The folder of its export, and the controller itself."""
     folder, overrides = tmp_path_factory.mktemp("export"), {"supervisor": SUPERVISOR}
     for kind in ("c", "onnx"):
-        magpilot.export(run, kind, folder, overrides=overrides, overwrite=True)
+        magpilot.export(run, kind, folder, overrides=overrides)
     opened = Run.open(run)
     return folder, opened.deployed(opened.scenario(overrides), magpilot.Progress())
 

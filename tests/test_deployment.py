@@ -33,7 +33,7 @@ NAME = '*/ x "\\??/ é'
 def test_steering_controllers_export(command, arguments):
     assert command("train", *arguments.split(), "--out=run")[0] == 0
     assert command("export", "run", "--to=C", "--out=out")[0] == 0
-    assert command("export", "run", "--to=onnx", "--out=out/controller.onnx", "--overwrite")[0] == 0
+    assert command("export", "run", "--to=onnx", "--out=out/controller.onnx")[0] == 0
     (seen, wanted), controller = exported.vectors(Path("out")), magpilot.load("run")
     own = np.array([np.ravel(controller(None, row, None)[1]) for row in seen])
     assert (len(seen), np.ptp(own) > 0) == (50, True)

@@ -11,7 +11,7 @@ from magpilot.core.files import replacing, user_path
 from magpilot.core.progress import Progress
 from magpilot.core.settings import validate
 from magpilot.runs.run import Run
-from magpilot.tasks.task import Status, watching_key
+from magpilot.tasks.task import is_terminal, watching_key
 
 
 def record(
@@ -42,6 +42,6 @@ def record(
     seen = xr.concat([traces["first_measurements"], after], "step")
     recording = steps[["actions", "reward"]].pad(step=(0, 1))
     recording["measurements"] = seen.transpose("episode", "step", "measurement")
-    recording["terminated"] = (traces["status"] > Status.TIME_LIMIT).astype("int8")
+    recording["terminated"] = is_terminal(traces["status"]).astype("int8")
     with replacing(path) as partial:
         recording.assign_attrs(format=FORMAT).to_netcdf(partial, engine="scipy")

@@ -81,6 +81,9 @@ class Machine(_Featured, Sampler):
             raise ValueError(f"size: a {self.graph} graph needs one like {list(usual)}.")
         if self.wiring == "split" and self.graph == "restricted":
             raise ValueError("wiring: with no couplings, state and action must meet. Use full.")
+        # It is written out, so that a run keeps its size whatever later becomes the default.
+        sizes = _SMALL_SIZES if self.is_for_small_graphs else _SIZES
+        object.__setattr__(self, "size", self.size or sizes[self.graph])
         try:
             self.check_fits(self.hidden)
         except InputError as error:
@@ -89,8 +92,7 @@ class Machine(_Featured, Sampler):
 
     @cached_property
     def hidden(self) -> Graph:
-        sizes = _SMALL_SIZES if self.is_for_small_graphs else _SIZES
-        return getattr(Graph, self.graph)(*self.size or sizes[self.graph])
+        return getattr(Graph, self.graph)(*self.size or ())
 
     def start(
         self, random: np.random.Generator, inputs: int, actions: int, is_choice: bool

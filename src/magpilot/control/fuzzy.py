@@ -51,7 +51,7 @@ def centroid(levels: Float[Array, " set"], peaks: Float[Array, " set"]) -> Float
 
 
 class FuzzyController(ScaledController):
-    """Each corrector in turn opposes its own monitor, as that will read after the earlier ones."""
+    """Each corrector in turn opposes its own monitors, as they will read after earlier ones."""
 
     def choose(self, inputs: Vector) -> Vector:
         peaks, shots = self.parameters["peaks"][0], self.parameters.get("shots")

@@ -43,7 +43,7 @@ class ScaledController(Controller):
     @jax.jit
     def __call__(self, memory: Any, measurements: Array, reference: Any) -> tuple[None, Array]:
         """With a bad measurement, a continuous action is as near to zero as it may be."""
-        measurements = measurements.ravel().astype(self.gains.dtype)
+        measurements = jnp.asarray(measurements, self.gains.dtype).reshape(self.gains.shape)
         is_good = is_sound(measurements)
         inputs = self.sense(None, jnp.where(is_good, measurements, self.centres), None)[1]
         action = self.drive(None, self.choose(inputs), None)[1]

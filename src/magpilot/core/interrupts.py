@@ -23,9 +23,12 @@ def uninterrupted() -> Iterator[None]:
         else:
             held.append(number)
 
+    def is_ours(number: int) -> bool:
+        return signal.getsignal(number) is not None  # A handler from C could not be put back.
+
     is_main = threading.current_thread() is threading.main_thread()  # No other gets signals.
     numbers = [signal.SIGINT, signal.SIGTERM] if is_main else []
-    earlier = {number: signal.signal(number, hold) for number in numbers}
+    earlier = {number: signal.signal(number, hold) for number in numbers if is_ours(number)}
     try:
         yield
     finally:

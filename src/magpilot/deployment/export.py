@@ -38,16 +38,16 @@ def export(
     to, opened, progress = to.strip().lower(), Run.open(run), progress or Progress()
     paths = _paths(to, user_path(out), overwrite)
     scenario = opened.scenario_for(task, overrides)
+    if task or overrides:
+        scenario = scenario.planned(progress)  # It warns of what cannot be reached.
     flat = Flat(opened.deployed(scenario, progress))
     progress.stage("Exporting")
     sizes = {"measurements": len(opened.record.measurements), "memory": flat.first_memory.size}
     try:
         program = traced(flat, sizes)
     except NotExportableError as error:
-        problem = f"its controller samples ({error}), so it is no fixed function. Train it with"
-        raise InputError(
-            run, "", f"{problem} the exact method and no transverse field, or no shots."
-        ) from None
+        remedy = "Train it with the exact method and no transverse field, or with no shots."
+        raise InputError(run, "", f"its controller samples ({error}). {remedy}") from None
     measurements, outputs = scenario.signal_units
     signals = _table(
         [
@@ -61,6 +61,11 @@ def export(
         contents[:0] = [text.encode() for text in _c_files(program, paths[0].stem, scenario)]
     else:
         contents.insert(0, onnx_model(program, {"signals": signals}))
+    # The C and the ONNX of one controller share their tables.
+    _refuse_existing(
+        [p for p, new in zip(paths, contents, strict=True) if p.exists() and p.read_bytes() != new],
+        overwrite,
+    )
     paths[0].parent.mkdir(parents=True, exist_ok=True)
     for path, content in zip(paths, contents, strict=True):
         with replacing(path) as partial:
@@ -79,10 +84,14 @@ def _paths(to: str, out: Path, overwrite: bool) -> list[Path]:
         raise InputError(out, "--out", problem)
     ends = [".h"] * (to == "c") + ["_signals.csv", "_vectors.csv"]
     paths = [main, *(main.with_name(main.stem + end) for end in ends)]
+    _refuse_existing(paths[:-2], overwrite)
+    return paths
+
+
+def _refuse_existing(paths: list[Path], overwrite: bool) -> None:
     for path in paths:
         if path.exists() and not overwrite:
             raise InputError(path, "--out", "already exists. Choose another, or add --overwrite.")
-    return paths
 
 
 def _c_files(program: Program, stem: str, scenario: AnyScenario) -> list[str]:

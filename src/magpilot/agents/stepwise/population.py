@@ -55,6 +55,9 @@ class Population:
         self._rows = int(learner.numbers.get("replay", 1)) or _ONLINE_MEMORY
         needed = len(seeds) * Memory.bytes(self._rows, *self._scales.sizes)
         check_fits(needed, scenario.source, "agent.replay", "Lower it.")
+        weights = jax.tree.leaves(learner.start(np.random.default_rng(0)))
+        needed = len(seeds) * sum(leaf.nbytes for leaf in weights)
+        check_fits(needed, scenario.source, "agent", "Use smaller networks, or fewer seeds.")
         self._copies = scenario.copies(len(seeds))
 
     def start(self) -> State:

@@ -70,7 +70,10 @@ class FuzzyLearner(_Fixed):
         if scenario.line.is_ring:  # type: ignore[attr-defined]
             problem = "fuzzy goes along a line, monitor by monitor. For a ring, use svd."
             raise InputError(scenario.source, "agent", problem)
-        paired = np.eye(response.shape[1])[(response != 0).argmax(axis=1)]
+        # Each has the monitors up to the next corrector, and at least the first one after it.
+        firsts, monitors = (response != 0).argmax(axis=1)[:, None], np.arange(response.shape[1])
+        ends = np.maximum(np.vstack([firsts[1:], [len(monitors)]]), firsts + 1)
+        paired = response * (monitors < ends)
         parameters = {
             "readers": paired / (paired * response).sum(axis=1, keepdims=True),
             "responses": response,

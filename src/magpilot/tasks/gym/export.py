@@ -24,6 +24,7 @@ from magpilot.tasks.tokamak.scenario import Scenario
 MAX_COPIES = 4096
 _GREATEST_INPUT = 100.0  # They are of order 1, and no float32's arcsinh is greater.
 _GRADES = {grade.name: grade for grade in (TRAINING, REFERENCE)}
+_training_key = jax.jit(training_key)  # A short episode takes less time than it does otherwise.
 _OUTCOMES = np.array([s.name.lower().replace("time_limit", "completed") for s in Status], object)
 
 
@@ -60,7 +61,7 @@ class _Copies:
             self.action_space = gym.spaces.Discrete(actions)
 
     def reset(self, random: np.random.Generator, distinct: int | None) -> np.ndarray:
-        key = training_key(int(random.integers(2**31)))
+        key = _training_key(int(random.integers(2**31)))
         self._environment = self._open(key, distinct=distinct)
         with self._precision():
             return np.array(self._environment.reset().inputs)

@@ -26,7 +26,9 @@ class PlainEnvironment(Environment):
         teacher: ScaledController | None = None,
     ) -> None:
         self._copies, self._places, self._teacher = copies, np.arange(size), teacher
-        self._controller, self._key = jax.device_get((controller.having({}), key))
+        self._controller, self._key = jax.tree.map(np.asarray, (controller, key))
+        # Looking up a module's method takes longer than these do.
+        self._sense, self._drive = self._controller.sense, self._controller.drive
         self._started, self._steps = 0, 0
         self._view: Any = None
 
@@ -36,7 +38,7 @@ class PlainEnvironment(Environment):
 
     def step(self, actions: Float[np.ndarray, "episode action"]) -> tuple[View, Outcome]:
         self._steps += 1
-        driven = self._controller.drive(None, np.asarray(actions), None)[1]
+        driven = self._drive(None, np.asarray(actions), None)[1]
         seen, rewards, status = self._copies.step(self._places, driven)
         self._view = last = self._viewed(seen)
         if len(ended := np.flatnonzero(status)):
@@ -75,7 +77,7 @@ class PlainEnvironment(Environment):
         advice = None
         if self._teacher:
             advice = self._controller.action(np.asarray(_answers(self._teacher, seen)), None)
-        return View(self._controller.sense(None, seen, None)[1], advice)
+        return View(self._sense(None, seen, None)[1], advice)
 
 
 @jax.jit
