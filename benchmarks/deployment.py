@@ -22,7 +22,7 @@ EPISODES = 4
 ERRORS = "boundary_error", "plasma_current_error", "x_point_error"
 SUPERVISOR = {
     "segments": [{"name": "ramp-down", "duration": 0.5, "current": 2e5}],
-    "envelopes": [{"signal": "plasma_current", "width": 3e3, "to": "ramp-down"}],
+    "envelopes": [{"signal": "plasma_current", "width": 1e3, "to": "ramp-down"}],
 }
 
 
@@ -86,10 +86,11 @@ def ripple(run, gain=1.0, delay=0.0):
 
 def check_margins(run):
     """On a steady scenario, so that one margin holds throughout."""
-    last = magpilot.margins(run)["moments"][-1]
+    moments = magpilot.margins(run)["moments"]
     for key, argument in (("greatest_gain", "gain"), ("delay_margin", "delay")):
-        sizes = [ripple(run, **{argument: share * last[key]}) for share in (0.95, 1.05)]
-        print(f"| {key} | {last[key]:.3g} | {' | '.join(sizes)} |", flush=True)
+        edges = [moment[key] for moment in moments]
+        sizes = [ripple(run, **{argument: share * min(edges)}) for share in (0.8, 0.95, 1.05)]
+        print(f"| {key} | {min(edges):.3g} to {max(edges):.3g} | {' | '.join(sizes)} |", flush=True)
 
 
 def print_margins(run):
@@ -104,10 +105,16 @@ def print_margins(run):
         print(run.name, key, [moment[key] and float(f"{moment[key]:.3g}") for moment in moments])
 
 
-def ramp_down(run):
-    """A resistivity that the controller was never trained for makes its current sag."""
-    changes = {"supervisor": SUPERVISOR, "plasma.resistivity": [3e-7, 1.5e-6]}
-    result = magpilot.evaluate(run, episodes=10, overrides=changes)
+def timed_ramp_downs(run):
+    """Midway between the moments that were planned from, which is the worst case."""
+    for time in (0.125, 0.225, 0.325):
+        envelope = {"signal": "time", "width": time, "steps": 1, "to": "ramp-down"}
+        ramp_down(run, SUPERVISOR | {"envelopes": [envelope]}, 2)
+
+
+def ramp_down(run, supervisor=SUPERVISOR, episodes=10):
+    """The usual envelope is so tight that the first steps of many episodes breach it."""
+    result = magpilot.evaluate(run, episodes=episodes, overrides={"supervisor": supervisor})
     traces, scenario = result.traces, result.scenario
     lower, upper = scenario.machine.operating_limits(scenario.settings.limits.margin)
     shares = abs(2 * traces["coil_currents"] - upper - lower) / (upper - lower)
@@ -119,13 +126,16 @@ def ramp_down(run):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=Path, default="runs/scores")
-    parser.add_argument("parts", nargs="*", default=["export", "margins", "ramp-down"])
+    parser.add_argument(
+        "parts", nargs="*", default=["export", "margins", "ramp-down", "timed", "check"]
+    )
     given = parser.parse_args()
     jobs = {"export": export, "margins": print_margins, "ramp-down": ramp_down}
-    for part in given.parts:
+    jobs["timed"] = timed_ramp_downs
+    for part in [part for part in given.parts if part in jobs]:
         for agent in ("gradient", "pid"):
             jobs[part](given.runs / f"xpoint-evolve-{agent}-0")
-    if "margins" in given.parts:
+    if "check" in given.parts:
         check_margins(given.runs / "xpoint-maintain-gradient-0")
 
 

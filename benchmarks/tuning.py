@@ -68,7 +68,7 @@ PROBLEMS = {
     ),
     "CartPole-v1": Problem(
         *("gym:CartPole-v1", Q_LEARNERS, "mean_length", [150, 300, 600, 1000], 28, 10, 4),
-        {"updates": 16, "batch": 32, "exploration_steps": 200},
+        {"updates": 16, "batch": 32, "exploration_steps": 200, "input_gains": [1, 1, 1, 1]},
         CHOOSING | FUTURE | {"discount": [0.95, 0.98, 0.99], "symmetric": [True, False]},
         is_net=True,
     ),

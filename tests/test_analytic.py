@@ -33,7 +33,10 @@ def test_a_current_ramp_at_reference_grade(tmp_path, name):
         assert last.electron_temperature[0] == pytest.approx(temperature[0], rel=0.02)
 
 
-@pytest.mark.parametrize("name", ["low resistivity", "high resistivity", "transport"])
+@pytest.mark.parametrize(
+    "name",
+    ["low resistivity", "high resistivity", pytest.param("transport", marks=pytest.mark.slow)],
+)
 def test_a_current_ramp_at_training_grade(tmp_path, name):
     plasma, currents, last = ramped_torus(tmp_path, TRAINING, RAMPS[name])
     li, _, _, temperature = ramped_cylinder(plasma, currents)

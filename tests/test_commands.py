@@ -89,7 +89,7 @@ def test_failures_are_counted_and_kept(command, run):
 
 def test_a_controller_is_told_of_a_new_request_and_not_of_a_changed_plant(run, monkeypatch):
     monkeypatch.setattr("magpilot.assessment.evaluation.run_episodes", lambda _, used, *__: used)
-    stored = magpilot.load(run).schedule.voltages
+    stored = magpilot.load(run).inner.schedule.voltages
     changes = ({"plasma.resistivity": 2e-7}, {"snapshots[0].current": 4e5})
     plant, request = (magpilot.evaluate(run, overrides=c).traces.schedule.voltages for c in changes)
     assert np.array_equal(plant, stored)
@@ -112,7 +112,9 @@ def test_training_on_keeps_the_finished_controller_and_refuses_an_edited_task(co
 def test_a_controller_for_other_sensors_is_refused(command, run):
     status, _, errors = command("evaluate", run, "--task", "west-limiter-maintain")
     assert status == 2
-    assert "other sensors, coils" in errors
+    assert "other sensors or magnets" in errors
+    assert "only in training" in command("evaluate", run, "--set", "agent.window=8")[2]
+    assert "episodes: should be" in command("report", run, "--episodes", 0)[2]
 
 
 def test_the_boundary_error_is_that_of_the_stored_contours(run, page):
@@ -153,13 +155,13 @@ def test_a_loaded_controller_acts_on_raw_measurements(run):
     _, pushed = controller(memory, 1.01 * planned, reference)
     assert not np.allclose(steady, pushed)
     assert (
-        np.abs(controller(memory, 1e3 * planned, reference)[1]) <= controller.voltage_limits
+        np.abs(controller(memory, 1e3 * planned, reference)[1]) <= controller.inner.voltage_limits
     ).all()
 
 
 def test_a_recording_gives_the_network_the_inputs_that_it_had(run, tmp_path):
     magpilot.record(run, tmp_path / "shots.nc", episodes=2)
-    controller, scenario = magpilot.load(run), Run.open(run).scenario()
+    controller, scenario = magpilot.load(run).inner, Run.open(run).scenario()
     rows = [steps for _, steps in recorded_rows(tmp_path / "shots.nc", scenario, controller, 2, 1)]
     assert [steps.kinds.tolist() for steps in rows] == 50 * [[0, 0]] + [[1, 1]]
     for step in (0, 20, 49):

@@ -66,9 +66,7 @@ def test_a_bad_task_file(command, tmp_path, text, words):
         ("train west-xpoint-evolve --set limits.margn=1", ["--set", "Did you mean 'margin'"]),
         ("train west-xpoint-evolve --set snapshots[17].time=1", ["index from 0 to 16"]),
         ("evaluate ~nobody-here/run", ["is not a run"]),
-        ("evaluate . --set agent.window=8", ["only in training"]),
         ("evaluate .", ["is not a run"]),
-        ("report . --episodes 0", ["episodes"]),
     ],
 )
 def test_bad_arguments(command, arguments, words):

@@ -18,7 +18,7 @@ from magpilot.agents.mpo.settings import MpoSettings
 from magpilot.control.integrals import INTEGRALS
 from magpilot.core import trees
 from magpilot.runs.metrics import read_metrics
-from magpilot.runs.run import Run
+from magpilot.runs.run import Run, digest
 from magpilot.tasks.catalogue import load_scenario
 
 SHORT = {"duration": 0.05}
@@ -178,14 +178,16 @@ def test_a_run_of_the_first_formats_opens_whole(tmp_path):
     zipfile.ZipFile(Path(__file__).with_name("run-format-1.zip")).extractall(tmp_path)
     run = Run.open(tmp_path)
     assert run.files_digest() == run.record.files_digest
+    given = load_scenario(run.record.task, run.record.overrides)
+    assert digest(given.contents()) == run.record.given_digest  # Its first command can resume it.
     controller, scenario = magpilot.load(tmp_path), run.scenario()
     reference = controller.reference(0)
     memory, volts = controller(
         controller.initial_memory(), 1.01 * reference.measurements, reference
     )
     np.testing.assert_array_equal(volts, reference.voltages)  # It is untrained.
-    error = 0.01 * reference.measurements @ controller.current_weights
-    assert memory.current_integral == pytest.approx(float(error) / 30, rel=1e-3)
+    error = 0.01 * reference.measurements @ controller.inner.current_weights
+    assert memory.inner.current_integral == pytest.approx(float(error) / 30, rel=1e-3)
 
     name, settings = chosen_agent(scenario, None)
     fresh, stored = AGENTS[name](scenario, settings, None).start(0), run.checkpoint().learner

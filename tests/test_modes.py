@@ -33,6 +33,7 @@ def test_looking_ahead_meets_a_jump_better_within_the_limits(monkeypatch):
     assert found.boundary_error < 0.8 * magpilot.solve(case).boundary_error
 
 
+@pytest.mark.slow
 def test_a_coil_stops_at_its_limit_and_the_current_falls_short():
     case = following([{"time": 0} | ROUND], 0.3, -28000, model="diffusion", resistivity=3e-7)
     found = magpilot.solve(case)
@@ -62,6 +63,7 @@ def test_reconstruction_from_noisy_and_faulty_sensors(target, coil_a):
         assert clean.slices[0].poloidal_beta == pytest.approx(true.poloidal_beta, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_solution_s_own_profiles_give_it_back_as_a_table():
     given = inverse(SHOT).slices[0]
     table = {key: getattr(given, key) for key in ("psi_n", "p_prime", "ff_prime")}

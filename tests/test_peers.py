@@ -85,6 +85,7 @@ def test_signs_of_current_and_field_change_only_signs(machine_file, current, fie
     )
 
 
+@pytest.mark.slow
 def test_a_mirrored_machine_gives_a_mirrored_plasma(machine_file, tmp_path):
     mirrored = peer_machine() | {"probes": [], "flux_loops": []}
     mirrored["wall"]["outline"] = [[r, -z] for r, z in mirrored["wall"]["outline"]]

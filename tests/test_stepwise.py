@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 from pathlib import Path
 
 import jax
@@ -93,7 +94,9 @@ def test_ferl_learns_through_a_sampler(command, critic):
     assert json.loads(Path("run/evaluation.json").read_bytes())["optimality"] > 0.95
 
 
-def test_no_interaction_with_a_machine_is_lost_or_repeated(tmp_path, monkeypatch):
+def test_no_interaction_with_a_machine_is_lost_or_repeated(tmp_path, monkeypatch, request):
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     run, log = tmp_path / "run", tmp_path / "log"
     options = {"agent": "svd", "out": run, "overrides": {"arguments.log": log}, "resume": True}
     magpilot.train(BEAM, steps=0, out=run, agent="svd", overrides=options["overrides"])
@@ -133,6 +136,7 @@ def test_no_interaction_with_a_machine_is_lost_or_repeated(tmp_path, monkeypatch
             "sqa",
         ),
         ("train gridworld --agent=tabular --set=agent.critic.bins=9", "bins: 9 for each of 14"),
+        ("train awake --set=agent.input_gains=[1,2]", "input_gains: give 10"),
         ("study awake --agent=mpo", "mpo cannot be batched"),
         ("study awake --seeds=1000", "episodes: times seeds"),
         ("study awake --steps=-1", "interactions"),

@@ -1,6 +1,6 @@
 """Plasma and controller, linearised together along a scenario. See docs/deployment.md."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +54,7 @@ def stability(
     progress.stage("Finding the margins")
     # Flux is used up, so some poles always lie near zero. They matter if they can grow e-fold.
     tolerated, moments = min(1 / scenario.settings.duration, _MOST_TOLERATED), []
-    for time, open_loop, loop in loops(scenario, controller.inner):
+    for time, open_loop, loop in _loops(scenario, controller.inner):
         poles = loop.poles()
         poles = poles[poles.imag >= 0][:_POLES]
         moment = {"time": time, "open_loop_growth_rate": open_loop}
@@ -73,27 +73,27 @@ def nominal_task(scenario: Scenario) -> TokamakTask:
     return eqx.tree_at(lambda t: (t.plant.ranges, t.plant.sensors.noise), task, (middle, 0 * noise))
 
 
-def loops(
-    scenario: Scenario, controller: MagnetController
-) -> Iterator[tuple[float, Any, ClosedLoop]]:
+def _loops(scenario: Scenario, controller: MagnetController) -> list[tuple[float, Any, ClosedLoop]]:
     """For each moment: its time, the growth rate with no feedback, and the loop."""
     steps = np.unique((scenario.steps * np.linspace(0.1, 0.9, _MOMENTS)).round())
     with REFERENCE.precision():
-        task, memory = nominal_task(scenario), controller.initial_memory()
+        task: Any = nominal_task(scenario)
+        memory = controller.initial_memory()
         environment = TaskEnvironment(task, 1, evaluation_key(0), distinct=1)
         seen, points = trees.take(environment.reset(), 0), []
         for step in range(int(steps[-1]) + 1):
             if step in steps:
                 plasma = trees.take(environment.snapshot()["states"], 0).plant.plasma
                 slopes = _slopes(controller, memory, seen.measurements, controller.reference(step))
-                points.append((step, *_loop(scenario, task.plant, plasma, np.asarray(slopes))))  # type: ignore[arg-type]
+                linear = _loop(scenario, task.plant, plasma, np.asarray(slopes))
+                points.append((float(scenario.times[step]), *linear))
             memory, volts = controller(memory, seen.measurements, controller.reference(step))
             seen, outcome = trees.take(environment.step(volts[None]), 0)
             if outcome.status > Status.TIME_LIMIT:
                 cause, time = Status(int(outcome.status)).name.lower(), scenario.times[step + 1]
                 problem = f"the episode ended with {cause} at t = {time:g} s, so it has no margins."
                 raise ConvergenceError(f"{scenario.source}: {problem} Train the controller more.")
-    return ((float(scenario.times[step]), *rest) for step, *rest in points)  # type: ignore[misc]
+    return points
 
 
 @jax.jit
@@ -109,14 +109,12 @@ def _loop(
     machine, step = scenario.machine, scenario.settings.time_step
     model = linearise(machine, twin.operators, plasma, {"any": machine.wall_polygon[0]})
     # Backward Euler, as the simulator steps.
-    plant = np.linalg.solve(
-        np.eye(len(model.A)) - step * model.A, np.c_[np.eye(len(model.A)), step * model.B]
-    )
+    same = np.eye(len(model.A))
+    plant = np.linalg.solve(same - step * model.A, np.c_[same, step * model.B])
     coils, sensors = len(machine.coils), len(machine.sensor_names)
     readings = np.r_[model.C[1 + coils : 1 + coils + sensors], model.C[1 : 1 + coils]]
     by_reading = np.asarray(jax.jacfwd(twin.sensors.exact)(jnp.zeros(twin.sensors.taps.shape)))
     delays = (machine.delays + scenario.settings.supplies.extra_delay) / step
-    loop = ClosedLoop(
-        plant, by_reading.swapaxes(0, 1) @ readings, slopes.astype(float), delays, step
-    )
+    by_state = by_reading.swapaxes(0, 1) @ readings
+    loop = ClosedLoop(plant, by_state, slopes.astype(float), delays, step)
     return model.growth_rate if np.isfinite(model.growth_rate) else None, loop

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import jax
 import jinja2
 import numpy as np
 
@@ -24,6 +25,7 @@ from magpilot.tasks.catalogue import AnyScenario
 KINDS = "c", "onnx"
 
 
+@jax.enable_x64(False)  # whatever the caller's own program has chosen
 def export(
     run: str | Path,
     to: str,

@@ -42,6 +42,8 @@ class State(NamedTuple):
 
 
 class Population:
+    """It works in float32, whatever the caller's own program has chosen."""
+
     def __init__(
         self,
         scenario: PlainScenario,
@@ -73,6 +75,7 @@ class Population:
             copies=self._copies.snapshot(),
         )
 
+    @jax.enable_x64(False)
     def prepare(self, state: State) -> None:
         """Compile, without touching the task."""
         actions = self._actions(state, state.seen)
@@ -92,6 +95,7 @@ class Population:
         results = _finite(rewards, "a reward"), status, _finite(after, "an observation")
         return Interaction(episodes, seen, actions, *results)
 
+    @jax.enable_x64(False)
     def learn(self, state: State, step: Interaction) -> tuple[State, Float[np.ndarray, " seed"]]:
         """And the losses."""
         arguments = state.weights, state.memory, self._transitions(step), self._keys
@@ -103,6 +107,7 @@ class Population:
     def close(self) -> None:
         self._copies.close()
 
+    @jax.enable_x64(False)
     def _actions(self, state: State, seen: Batch) -> np.ndarray:
         inputs, policy = self._scales.sense(None, seen, None)[1], state.weights["policy"]
         actions = _explored(self._learner, policy, inputs, state.memory.total, self._keys)

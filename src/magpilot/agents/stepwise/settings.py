@@ -21,6 +21,7 @@ class StepwiseSettings(Settings):
 
 class TemporalDifferenceSettings(StepwiseSettings):
     critic: Critic
+    input_gains: list[Positive] | None = None
     discount: Annotated[NonNegative, Field(lt=1)] = 0.95
     batch: Annotated[int, Field(ge=1, le=4096)] = 32
     updates: Annotated[int, Field(ge=1, le=10_000)] = 8

@@ -17,7 +17,9 @@ from magpilot.control.controller import Parameters
 from magpilot.control.critics import Critic, GreedyController
 from magpilot.control.network import Vector, new_column
 from magpilot.control.plain import ActorController
+from magpilot.control.scaled import ScaledController
 from magpilot.core import trees
+from magpilot.core.errors import InputError
 from magpilot.tasks.plain.scenario import PlainScenario
 from magpilot.tasks.task import Key
 
@@ -108,13 +110,22 @@ class TemporalDifference(Learner):
         return weights | {name: moved, "moments": weights["moments"] | {name: moments}}
 
 
+def _scales(scenario: PlainScenario, settings: TemporalDifferenceSettings) -> ScaledController:
+    scales, factors = scenario.scales, settings.input_gains
+    if factors is None:
+        return scales
+    if len(factors) != (count := scales.sizes[0]):
+        raise InputError(scenario.source, "agent.input_gains", f"give {count}: one for each input.")
+    return ScaledController.scaled_as(scales, gains=np.asarray(scales.gains) * factors)
+
+
 class QLearner(TemporalDifference):
     action_kind: ClassVar[str] = "choice"
 
     @classmethod
     def of(cls, scenario: PlainScenario, settings: TemporalDifferenceSettings) -> Self:
         critic = settings.critic.model_dump_json()
-        blank = GreedyController.scaled_as(scenario.scales, critic=critic)
+        blank = GreedyController.scaled_as(_scales(scenario, settings), critic=critic)
         return cls(blank, **cls._fields(settings))
 
     def start(self, random: np.random.Generator) -> dict[str, Any]:
@@ -140,7 +151,7 @@ class ActorCritic(TemporalDifference):
     @classmethod
     def of(cls, scenario: PlainScenario, settings: ActorCriticSettings) -> Self:
         critics = ("critic", "twin") if settings.is_twinned else ("critic",)
-        blank, actor = ActorController.scaled_as(scenario.scales), tuple(settings.actor)
+        blank, actor = ActorController.scaled_as(_scales(scenario, settings)), tuple(settings.actor)
         return cls(blank, **cls._fields(settings), actor=actor, critics=critics)
 
     def start(self, random: np.random.Generator) -> dict[str, Any]:

@@ -123,7 +123,7 @@ class PlainScenario(abc.ABC):
 
     def text(self) -> str:
         """Each key has its description, and one that is not set is commented out."""
-        document, table = tomlkit.document(), self.settings.model_dump(mode="json")
+        document, table = tomlkit.document(), self.settings.model_dump()
         for key in sorted(table, key=lambda key: (isinstance(table[key], dict), key == "agent")):
             about = type(self.settings).model_fields[key].description
             if table[key] is None:
