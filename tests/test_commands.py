@@ -325,16 +325,23 @@ def test_a_bad_supervisor_is_refused(command, task, change, words):
 
 @pytest.mark.slow
 def test_a_breach_leads_to_a_ramp_down_within_the_limits(command, task, run):
-    early = SUPERVISOR | {"envelopes": [{"signal": "time", "width": 0.02, "to": "down"}]}
+    shape = load_scenario(task).settings.snapshots[0].model_dump(include={"boundary", "x_points"})
+    further = {"name": "further", "duration": 0.04, "current": 4.6e5, "shape": shape}
+    early = {"segments": [*SUPERVISOR["segments"], further]}
+    early["envelopes"] = [
+        {"signal": "time", "width": 0.02, "to": "down"},
+        {"signal": "time", "width": 0.035, "during": "down", "to": "further"},
+    ]
     Path("mine.toml").write_text(tomlkit.dumps({"base": str(task), "supervisor": early}))
     assert command("new", "mine.toml", "--out", "again.toml")[0] == 0
     result = magpilot.evaluate(run, task="again.toml", episodes=2)
     assert result.to_json()["failures"] == {"stopped": 2}
-    assert result.traces["plasma_current"][:, -1].values == pytest.approx(4.8e5, abs=4e3)
+    assert result.traces["plasma_current"][:, -1].values == pytest.approx(4.6e5, abs=4e3)
+    assert np.unique(result.traces["segment"]).tolist() == [0, 1, 2]
 
 
 @pytest.mark.slow
-def test_the_report_can_show_margins(command, run, tmp_path):
+def test_the_report_can_show_margins(command, run):
     shutil.copytree(run, "copy")
     assert command("report", "copy", "--margins", "--episodes", 2)[0] == 0
     assert 'id="margins"' in Path("copy/report.html").read_text(encoding="utf-8")

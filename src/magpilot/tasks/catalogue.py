@@ -42,7 +42,7 @@ def load_scenario(task: str | Path, overrides: Mapping[str, Any] | None = None) 
         return GymScenario(validate(GymSettings, table, source), source)
     if "line" in table:
         return SteeringScenario.check(validate(SteeringSettings, table, source), source)
-    if table.get("simulator") == "gridworld":
+    if str(table.get("simulator")).strip().lower() == "gridworld":
         return GridScenario(validate(GridSettings, table, source), source)
     if "simulator" in table:
         return TargetScenario(validate(TargetSettings, table, source), source)

@@ -1,11 +1,12 @@
 """The grid world of Levit and others (arXiv 1706.00074)."""
 
 from functools import cached_property
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 
 from magpilot.control.scaled import ScaledController
+from magpilot.core.settings import AnyCase
 from magpilot.tasks.plain.copies import Batch, Rewards, Statuses
 from magpilot.tasks.plain.scenario import Answers, PlainSettings, scales_of
 from magpilot.tasks.plain.simulation import MaxSteps, Simulated, State
@@ -28,7 +29,7 @@ _REACHED = np.array(
 
 
 class GridSettings(PlainSettings):
-    simulator: Literal["gridworld"]
+    simulator: Annotated[Literal["gridworld"], AnyCase]
     max_steps: MaxSteps = 10
 
 

@@ -4,7 +4,7 @@ The figures are those of Schenk and others (arXiv 2209.11044).
 """
 
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -25,7 +25,7 @@ _BITS = 8
 
 
 class TargetSettings(PlainSettings):
-    simulator: Literal["target"]
+    simulator: Annotated[str, one_of("simulator", ["target", "gridworld"])]
     state: Annotated[
         str,
         one_of("state", ["continuous", "binary"]),
