@@ -91,7 +91,9 @@ def test_a_controller_is_told_of_a_new_request_and_not_of_a_changed_plant(run, m
     monkeypatch.setattr("magpilot.assessment.evaluation.run_episodes", lambda _, used, *__: used)
     stored = magpilot.load(run).inner.schedule.voltages
     changes = ({"plasma.resistivity": 2e-7}, {"snapshots[0].current": 4e5})
-    plant, request = (magpilot.evaluate(run, overrides=c).traces.schedule.voltages for c in changes)
+    plant, request = (
+        magpilot.evaluate(run, overrides=c).traces.inner.schedule.voltages for c in changes
+    )
     assert np.array_equal(plant, stored)
     assert np.abs(request - stored).max() > 10
 

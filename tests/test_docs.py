@@ -72,6 +72,7 @@ def test_machine_example(tmp_path):
         assert load_machine(path).assumptions() == ["vessel: resistivity"]
 
 
+@pytest.mark.slow
 def test_solve_examples(command, tmp_path):
     page = (DOCS / "solve.md").read_text(encoding="utf-8")
     for path in examples("solve.md", tmp_path):

@@ -12,7 +12,8 @@ WEST = load_machine("west")
 RAISED = {"miller": {"centre": [2.3643, 0.03], "minor_radius": 0.53, "elongation": 1.05}}
 
 
-@pytest.mark.parametrize("model", ["diffusion", pytest.param("transport", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["diffusion", "transport"])
 def test_the_voltages_that_are_found_do_follow_the_request(model):
     snapshots = [{"time": 0} | ROUND, {"time": 0.1, "current": 5.5e5} | RAISED]
     case = following(snapshots, 0.1, coil_a=0, model=model, resistivity={"a": 4e-8})

@@ -110,6 +110,7 @@ def test_a_mirrored_machine_gives_a_mirrored_plasma(machine_file, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_transport_and_reconstruction_with_both_signs_reversed(machine_file):
     found = []
     for sign in (1, -1):

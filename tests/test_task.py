@@ -67,6 +67,7 @@ def test_the_built_in_scenarios_are_as_described_and_can_be_followed():
     assert transition.plan.limited[[0, -1]].tolist() == [True, False]
 
 
+@pytest.mark.slow
 def test_a_straight_line_to_an_x_point_is_named_and_a_solved_path_mends_it():
     full = load_scenario("west-xpoint-evolve")
     ends = full.with_settings(
