@@ -49,7 +49,7 @@ class SvdLearner(_Fixed):
         if not self.is_learned:
             return super().update(weights, memory, key)
         rows, numbers = memory.rows, self.numbers
-        # On the host, in float64. Rows that are not yet filled are zero, and count for nothing.
+        # On the host, in float64.
         policy, loss = jax.pure_callback(
             _fitted,
             (weights["policy"], numbers["gain"]),

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from magpilot.control.signals import measurement_names
 from magpilot.control.supervisor import QUANTITIES, Knot, Tracks
 from magpilot.core import trees
 from magpilot.core.errors import InputError, unknown
@@ -105,7 +104,7 @@ def check_supervisor(scenario: Scenario) -> None:
 
 
 def _watched(scenario: Scenario, supervisor: SupervisorSettings) -> np.ndarray:
-    names = [*QUANTITIES, *(n.rpartition(" [")[0] for n in measurement_names(scenario.machine))]
+    names = [*QUANTITIES, *(name for name, _ in scenario.signal_units[0])]
     lowered, rows = [name.lower() for name in names], []
     for index, envelope in enumerate(supervisor.envelopes):
         if envelope.signal not in lowered:
