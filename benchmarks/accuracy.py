@@ -37,7 +37,7 @@ def iron(grade):
 def abuse(grade, episodes):
     started = time.perf_counter()
     with grade.precision():
-        task = load_scenario("west-xpoint-evolve").task(grade)
+        task = load_scenario("west-xpoint-evolve", {"variations.preset": "none"}).task(grade)
         outcomes = random_voltage_episodes(task, episodes, seed=1)
     seconds = time.perf_counter() - started
     print(f"Random voltages at {grade.name} grade, {seconds:.0f} s: {dict(outcomes)};", end=" ")

@@ -45,7 +45,8 @@ def episode(task, controller, state, seen):
 def sample(run, changes, grade, count):
     """The plan stays that of the run, as it would if the plasma were not what was expected."""
     trained, controller = run.scenario(), run.controller()
-    scenario = run.scenario({f"plasma.{key}": value for key, value in changes.items()})
+    overrides = {f"plasma.{key}": value for key, value in changes.items()}
+    scenario = run.scenario(overrides | {"variations.preset": "none"})
     vars(scenario)["plan"] = trained.plan
     with grade.precision():
         task = scenario.task(grade)

@@ -11,7 +11,6 @@ import exported
 import numpy as np
 
 import magpilot
-from magpilot.assessment.stability import nominal_task
 from magpilot.core import trees
 from magpilot.machine.grade import REFERENCE
 from magpilot.runs.run import Run
@@ -79,7 +78,9 @@ def ripple(run, gain=1.0, delay=0.0):
     """The rms change of the requests from step to step, over the last 50, in V."""
     scenario = Run.open(run).scenario({"supplies.extra_delay": delay})
     with REFERENCE.precision():
-        volts = closed_loop(nominal_task(scenario), in_python(magpilot.load(run), gain), 1)["volts"]
+        volts = closed_loop(
+            scenario.nominal_task(REFERENCE), in_python(magpilot.load(run), gain), 1
+        )["volts"]
     size = np.diff(volts[-50:], axis=0).std()
     return f"{size:.2g}" if len(volts) == scenario.steps else "failed"
 

@@ -49,9 +49,14 @@ def work(out, runs, core):
             with FileLock(f"{run}.lock", blocking=False):
                 if not (run / "report.html").exists():
                     options = "--agent=mpo", f"--seed={seed}", f"--out={run}", *settings
-                    options += (f"--minutes={10 if way == 'recurrent' else 5}",)
+                    options += (
+                        f"--minutes={10 if way == 'recurrent' else 5}",
+                        "--set=variations.preset=none",
+                    )
                     magpilot(core, "train", f"west-{name}", *options, *["--resume"] * run.exists())
-                    magpilot(core, "report", run, "--episodes", 20 if way in SCORED else 5)
+                    magpilot(
+                        core, "report", run, "--maps=none", "--episodes", 20 if way in SCORED else 5
+                    )
         except Timeout:
             continue  # Another core has it.
 

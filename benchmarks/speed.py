@@ -26,6 +26,8 @@ from magpilot.tasks.catalogue import load_scenario
 from magpilot.tasks.environment import TaskEnvironment, start
 from magpilot.tasks.task import training_key
 
+PLAIN = {"variations.preset": "none"}
+
 
 @eqx.filter_jit
 def run(task, states, voltages):
@@ -79,6 +81,7 @@ def peer_scenario(machine_file):
     plasma = peer_case(known["inputs"], machine_file)["plasma"]
     snapshot = {"time": 0, "current": plasma.pop("current"), **peer_shape(known["result"])}
     task = {"machine": str(machine_file), "duration": 0.1, "plasma": plasma | {"model": "lumped"}}
+    task["variations"] = {"preset": "none"}
     machine_file.with_name("task.toml").write_text(tomlkit.dumps(task | {"snapshots": [snapshot]}))
     return load_scenario(machine_file.with_name("task.toml"))
 
@@ -120,13 +123,15 @@ def main():
     parser.add_argument("--peers", metavar="PYTHON", help="the Python that has the peers")
     peers = parser.parse_args().peers
     for model in ("lumped", "diffusion", "transport"):
-        west = load_scenario("west-xpoint-evolve", {"plasma.model": model})
+        west = load_scenario("west-xpoint-evolve", PLAIN | {"plasma.model": model})
         singles = [(TRAINING, 1), (REFERENCE, 1)] if model == "diffusion" else []
         for grade, size in [(TRAINING, 64), *singles]:
             rate = compiled_rate(west, grade, size)
             print(f"WEST, {model}, {grade.name}, batch {size}: {rate:,.0f}", flush=True)
+    rate = compiled_rate(load_scenario("west-xpoint-evolve"), TRAINING, 64)
+    print(f"WEST, diffusion and variations, training, batch 64: {rate:,.0f}", flush=True)
     for size in (64, 1):
-        rate = environment_rate(load_scenario("west-xpoint-evolve"), size)
+        rate = environment_rate(load_scenario("west-xpoint-evolve", PLAIN), size)
         print(f"WEST, diffusion, environment, batch {size}: {rate:,.0f}", flush=True)
     for size in (64, 1):
         print(f"WEST, diffusion, Gymnasium, batch {size}: {gymnasium_rate(size):,.0f}", flush=True)

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import exported
+import jax
 import numpy as np
 import pytest
 import tomlkit
@@ -53,8 +54,9 @@ def run(task, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def page(run):
-    return magpilot.report(run, episodes=2)
+def page(task, run):
+    untrained = magpilot.train(task, steps=0, out=run.with_name("untrained"))
+    return magpilot.report(run, episodes=2, beside=untrained)
 
 
 def scores(command, *arguments):
@@ -64,16 +66,55 @@ def scores(command, *arguments):
 
 
 @pytest.mark.parametrize("agent", ["gradient", pytest.param("pid", marks=pytest.mark.slow)])
-def test_feedback_beats_feed_forward(command, task, run, agent):
-    assert command("train", task, "--steps", 0, "--out", "untrained")[0] == 0
+def test_feedback_beats_feed_forward(command, task, run, page, agent):
+    before = json.loads((run / "evaluation.json").read_text())["beside"]
     if agent == "pid":
         run = magpilot.train(task, agent="PID", steps=60 * ROUND, out="pid")
-    before, after = scores(command, "untrained"), scores(command, run)
+    after = scores(command, run)
     assert (after["episodes"], after["completed"], after["failures"]) == (2, 2, {})
+    assert after["by_episode"][1]["variations"] == before["by_episode"][1]["variations"]
     assert after["mean_return"] > before["mean_return"]
     assert after["plasma_current_rmse"] < before["plasma_current_rmse"] / 2
     assert after["boundary_rmse"] < 5e-3
     assert after["x_point_rmse"] < 1e-2
+
+
+@pytest.mark.slow
+def test_gains_from_the_linear_model_alone_beat_feed_forward(command, task, run, page):
+    before = json.loads((run / "evaluation.json").read_text())["beside"]
+    after = scores(command, magpilot.train(task, agent="pid", steps=0, out="pid"))
+    assert after["plasma_current_rmse"] < before["plasma_current_rmse"] / 2
+    assert after["boundary_rmse"] < before["boundary_rmse"]
+    assert "neural network" in command("train", task, "--from", "pid", "--agent", "gradient")[2]
+
+
+def test_the_maps_show_what_each_variation_costs(run, page):
+    found = json.loads((run / "evaluation.json").read_text())
+    maps, open_loop = found["robustness"]["maps"], found["beside"]["robustness"]["maps"]
+    assert list(maps) == list(found["by_episode"][0]["variations"])
+    errors = [point["boundary_rmse"] for point in maps["displacement"]]
+    assert errors == sorted(errors)
+    assert errors[-1] > 2 * errors[0]
+    assert maps["dead_probes"][0]["completed"] == found["robustness"]["episodes"]
+    # With no feedback, the sensors cannot matter.
+    assert np.ptp([point["boundary_rmse"] for point in open_loop["dead_probes"]]) < 1e-6
+
+
+def test_training_starts_from_an_earlier_run_and_then_stands_alone(command, task, run):
+    shutil.copytree(run, "earlier")
+    refine = "train", task, "--set", "snapshots[0].current=4e5", "--out", "refined"
+    assert command(*refine, "--from", "earlier", "--steps", 0)[0] == 0
+    old, new = (magpilot.load(folder).inner for folder in (run, "refined"))
+    np.testing.assert_equal(
+        *jax.device_get([(c.parameters, c.current_weights) for c in (old, new)])
+    )
+    assert np.abs(new.schedule.voltages - old.schedule.voltages).max() > 10
+    shutil.rmtree("earlier")
+    assert command(*refine, "--resume", "--steps", ROUND)[0] == 0
+    new = magpilot.load("refined").inner
+    np.testing.assert_array_equal(new.current_weights, old.current_weights)
+    assert 0 < np.abs(new.parameters["0"] - old.parameters["0"]).max() < 0.01
+    assert "--from" in command(*refine, "--resume", "--from", run)[2]
 
 
 def test_failures_are_counted_and_kept(command, run):
@@ -116,6 +157,7 @@ def test_a_controller_for_other_sensors_is_refused(command, run):
     assert status == 2
     assert "other sensors or magnets" in errors
     assert "only in training" in command("evaluate", run, "--set", "agent.window=8")[2]
+    assert "unknown grade" in command("report", run, "--maps", "fast")[2]
     assert "episodes: should be" in command("report", run, "--episodes", 0)[2]
 
 
@@ -134,7 +176,7 @@ def test_the_report_is_offline_and_keeps_text_as_text(page):
     text = page.read_text(encoding="utf-8")
     assert "<img src=x" not in text
     assert "&lt;img src=x" in text
-    assert len(re.findall('<img src="data:image/png', text)) == 5
+    assert len(re.findall('<img src="data:image/png', text)) == 6
     assert not re.search(r'(src|href)="(?!data:)', text)
 
 
@@ -345,7 +387,7 @@ def test_a_breach_leads_to_a_ramp_down_within_the_limits(command, task, run):
 @pytest.mark.slow
 def test_the_report_can_show_margins(command, run):
     shutil.copytree(run, "copy")
-    assert command("report", "copy", "--margins", "--episodes", 2)[0] == 0
+    assert command("report", "copy", "--margins", "--episodes", 2, "--maps", "none")[0] == 0
     assert 'id="margins"' in Path("copy/report.html").read_text(encoding="utf-8")
     moments = json.loads(command("margins", "copy", "--json")[1])["moments"]
     assert all(m["growth_rate"] < m["open_loop_growth_rate"] for m in moments)

@@ -67,6 +67,20 @@ def test_the_supervisor_s_example_and_keys(tmp_path):
         assert [key for key in [*keys, *QUANTITIES] if f"`{key}`" not in page] == []
 
 
+def test_the_variations_example_and_keys(tmp_path):
+    page, ranges = (
+        (DOCS / "robustness.md").read_text("utf-8"),
+        load_scenario("west-any-shape").ranges,
+    )
+    for path in examples("robustness.md", tmp_path):
+        keys = [
+            *dict(load_scenario(path).settings.variations),
+            *dict(ranges),
+            *dict(ranges.diverted),
+        ]
+        assert [key for key in keys if f"`{key}`" not in page] == []
+
+
 def test_machine_example(tmp_path):
     for path in examples("machine-file.md", tmp_path):
         assert load_machine(path).assumptions() == ["vessel: resistivity"]

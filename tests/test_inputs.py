@@ -33,7 +33,7 @@ def assert_refused(result, *words):
         (BASE + "duration = 90", ["duration", "20,000 steps"]),
         (BASE + "duration = nan", ["duration", "finite"]),
         (BASE + "duration = 0,4", ["not valid TOML", "line 2"]),
-        (BASE + "format = 2", ["format", "Upgrade"]),
+        (BASE + "format = 3", ["format", "Upgrade"]),
         ('base = "west-limter-maintain"', ["base", "Did you mean 'west-limiter-maintain'"]),
         ('base = "task.toml"', ["base", "circle"]),
         (BASE + 'machine = "east"', ["machine", "no file"]),

@@ -21,10 +21,11 @@ from magpilot.runs.metrics import read_metrics
 from magpilot.runs.run import Run, digest
 from magpilot.tasks.catalogue import load_scenario
 
-SHORT = {"duration": 0.05}
+SHORT = {"duration": 0.05, "variations.preset": "none"}
 TASK = """
 base = "west-xpoint-maintain"
 duration = 0.05
+variations.preset = "none"
 
 [reward.components]
 plasma_current_average = { bad = 5000, weight = 0.1 }
@@ -178,8 +179,10 @@ def test_a_run_of_the_first_formats_opens_whole(tmp_path):
     zipfile.ZipFile(Path(__file__).with_name("run-format-1.zip")).extractall(tmp_path)
     run = Run.open(tmp_path)
     assert run.files_digest() == run.record.files_digest
-    given = load_scenario(run.record.task, run.record.overrides)
-    assert digest(given.contents()) == run.record.given_digest  # Its first command can resume it.
+    given = load_scenario(run.record.task, run.record.overrides | {"format": 1})
+    assert digest(given.contents()) == run.record.given_digest
+    assert run.scenario().settings.variations.is_none
+    magpilot.train(run.record.task, out=tmp_path, resume=True)  # as its first command would
     controller, scenario = magpilot.load(tmp_path), run.scenario()
     reference = controller.reference(0)
     memory, volts = controller(

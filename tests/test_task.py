@@ -30,11 +30,12 @@ from magpilot.tasks.tokamak.sensors import Sensors
 from magpilot.tasks.tokamak.settings import SensorSettings
 
 STEPS = 60
+PLAIN = {"variations.preset": "none"}
 
 
 @pytest.fixture(scope="module")
 def scenario():
-    return load_scenario("west-xpoint-maintain")
+    return load_scenario("west-xpoint-maintain", PLAIN)
 
 
 @pytest.fixture(scope="module")
@@ -188,7 +189,7 @@ def test_episodes_cover_the_stated_ranges_and_start_on_the_request(task):
 
 def test_boundary_flux_is_continuous_from_limited_through_double_null(task):
     operators = task.plant.operators
-    round_task = load_scenario("west-limiter-maintain").task(TRAINING)
+    round_task = load_scenario("west-limiter-maintain", PLAIN).task(TRAINING)
     limited, lower = (first_state(t).plant.plasma.equilibrium.flux for t in (round_task, task))
 
     def topology_of(flux):
@@ -253,7 +254,7 @@ def test_error_estimates_agree_with_the_true_contour(task):
     ],
 )
 def test_gradients_match_finite_differences(grade, model):
-    scenario = load_scenario("west-xpoint-maintain", {"plasma.model": model})
+    scenario = load_scenario("west-xpoint-maintain", PLAIN | {"plasma.model": model})
     # Differences need float64, and a tolerance far below their own size.
     exact = dataclasses.replace(grade, double_precision=True, tolerance=1e-10)
     with exact.precision():

@@ -63,6 +63,10 @@ class Agent(abc.ABC):
     def __init__(self, scenario: Any, settings: Any, open_expert: OpenExpert) -> None:
         """Whatever cannot work is refused here."""
 
+    def inherit(self, earlier: Controller) -> str | None:
+        """Start from this controller, or else say why it cannot, in words that follow its name."""
+        return "cannot start from another run. Only gradient and pid can."
+
     def check_start(self) -> None:  # noqa: B027
         """Refuse any fault in the files that only the first round reads."""
 

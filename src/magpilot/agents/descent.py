@@ -3,6 +3,7 @@
 The controller sees only measurements and references. The loss sees the true state.
 """
 
+import abc
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
@@ -17,13 +18,16 @@ from magpilot.agents.agent import Agent, Round
 from magpilot.agents.soap import Soap
 from magpilot.control.controller import Controller, Parameters
 from magpilot.core import trees
-from magpilot.core.settings import Positive, Settings
+from magpilot.core.settings import NonNegative, Positive, Settings, Table
 from magpilot.tasks import environment
 from magpilot.tasks.catalogue import AnyScenario
-from magpilot.tasks.task import Key, Status, Task, training_key
+from magpilot.tasks.task import Key, Status, training_key
+from magpilot.tasks.tokamak.family import Family
 from magpilot.tasks.tokamak.scenario import Scenario
+from magpilot.tasks.tokamak.task import TokamakTask
 
 _WARM_UP = 10  # updates
+_FAMILY_MINUTES = 6.0
 
 
 class DescentSettings(Settings):
@@ -31,6 +35,7 @@ class DescentSettings(Settings):
     groups: Annotated[int, Field(ge=1, le=64)] = 2  # each has a thread
     window: Annotated[int, Field(ge=4, le=512)] = 64  # steps
     learning_rate: Annotated[Positive, Field(le=1)]
+    drift_cost: Annotated[NonNegative, Field(le=1e3)] = 2.0
 
 
 class Episode(eqx.Module):
@@ -61,15 +66,20 @@ class Descent(Agent):
             return None
         return f"needs gradients through our tokamak simulator. Use {scenario.default_agent}."
 
-    def __init__(self, task: Task, untrained: Controller, settings: DescentSettings) -> None:
-        self._task, self._untrained, self._settings = task, untrained, settings
+    @classmethod
+    def default_budget(cls, scenario: AnyScenario, settings: Any) -> Table:
+        return {"minutes": _FAMILY_MINUTES if isinstance(scenario, Family) else cls.default_minutes}
 
-    def first_parameters(self, seed: int) -> Parameters:
-        return self._untrained.parameters
+    def __init__(self, task: TokamakTask, untrained: Controller, settings: DescentSettings) -> None:
+        self._task, self._untrained, self._settings = task, untrained, settings
+        self._inherited: Parameters | None = None
+
+    @abc.abstractmethod
+    def first_parameters(self, seed: int) -> Parameters: ...
 
     def start(self, seed: int) -> DescentState:
         settings, key = self._settings, training_key(seed)
-        parameters = self.first_parameters(seed)
+        parameters = self._inherited or self.first_parameters(seed)
         learner = Learner(
             parameters, {n: Soap.start(m) for n, m in parameters.items()}, jnp.float32(np.inf)
         )
@@ -91,7 +101,12 @@ class Descent(Agent):
         def collect(group: int) -> Any:
             episodes, started = state.groups[group], int(state.started[group])
             gradient, (episodes, is_over, sums) = _window(
-                controller.parameters, controller, self._task, episodes, settings.window
+                controller.parameters,
+                controller,
+                self._task,
+                episodes,
+                np.float32(settings.drift_cost),
+                settings.window,
             )
             for index in np.flatnonzero(is_over):
                 fresh = self._episode(state.key, group, started)
@@ -123,7 +138,12 @@ class Descent(Agent):
 @eqx.filter_jit
 @eqx.filter_grad(has_aux=True)
 def _window(
-    parameters: Parameters, controller: Controller, task: Task, episodes: Episode, length: int
+    parameters: Parameters,
+    controller: Controller,
+    task: TokamakTask,
+    episodes: Episode,
+    drift_cost: np.float32,
+    length: int,
 ) -> tuple[Float[Array, ""], Any]:
     """The mean loss. Extras: the episodes, which are over, and each metric's sum and count."""
     controller = controller.having(parameters)
@@ -146,7 +166,14 @@ def _window(
     start = episodes, jnp.zeros(len(jax.tree.leaves(episodes)[0]), bool)
     (last, is_lost), (ended, metrics) = jax.lax.scan(step, start, length=length)
     sums = {n: jnp.stack([jnp.nansum(v), (~jnp.isnan(v)).sum()]) for n, v in metrics.items()}
-    return sums["loss"][0] / ended.size, (last, is_lost | ended.any(axis=0), sums)
+    # A coil drifts too slowly for one window to show the harm, so its drift is charged for.
+    drift = jax.vmap(task.drift)(_finite_gradient(last.state))
+    drift = jnp.where(is_lost, 0, drift).mean()
+    return sums["loss"][0] / ended.size + drift_cost * drift, (
+        last,
+        is_lost | ended.any(axis=0),
+        sums,
+    )
 
 
 @eqx.filter_custom_vjp

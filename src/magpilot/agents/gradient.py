@@ -1,6 +1,7 @@
 """The `gradient` agent: a neural network, trained through the simulator."""
 
-from typing import Annotated, ClassVar
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -9,8 +10,8 @@ from magpilot.agents.agent import Integral, OpenExpert, Widths
 from magpilot.agents.descent import Descent, DescentSettings
 from magpilot.control.controller import Controller, Parameters
 from magpilot.control.network import new_column
+from magpilot.control.neural import NeuralController
 from magpilot.core.settings import Positive, Settings
-from magpilot.machine.grade import TRAINING
 from magpilot.tasks.tokamak.scenario import Scenario
 
 
@@ -28,9 +29,18 @@ class GradientAgent(Descent):
 
     def __init__(self, scenario: Scenario, settings: GradientSettings, _: OpenExpert) -> None:
         blank = scenario.blank_controller(settings.integral)
-        super().__init__(scenario.task(TRAINING), blank, settings)
+        super().__init__(scenario.training_task(), blank, settings)
         inputs, actions = blank.sizes
         self._sizes = [inputs, *settings.hidden, actions]
+
+    def inherit(self, earlier: Controller) -> str | None:
+        """Its network and its scales, with this task's references and limits."""
+        if not isinstance(earlier, NeuralController):
+            return "can start only from a run with a neural network."
+        blank: Any = self._untrained
+        own = {name: getattr(blank, name) for name in ("schedule", "voltage_limits", "repair")}
+        self._untrained, self._inherited = replace(earlier, **own), earlier.parameters
+        return None
 
     def first_parameters(self, seed: int) -> Parameters:
         return new_column(np.random.default_rng(seed), self._sizes)

@@ -1,6 +1,6 @@
-"""The `pid` agent: isoflux control, with its gains tuned on the same loss as the network."""
+"""The `pid` agent: isoflux control, tuned on the linear model and then on the task's loss."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -12,7 +12,8 @@ from scipy import linalg
 
 from magpilot.agents.agent import OpenExpert
 from magpilot.agents.descent import Descent, DescentSettings
-from magpilot.control.controller import Controller
+from magpilot.agents.pid_tuning import tuned_gains
+from magpilot.control.controller import Controller, Parameters
 from magpilot.control.estimation import Estimator
 from magpilot.control.pid import PidController
 from magpilot.core import trees
@@ -22,18 +23,25 @@ from magpilot.machine.grade import TRAINING
 from magpilot.plasma.circuits import Circuits, Response
 from magpilot.plasma.flux_map import Field as Flux
 from magpilot.plasma.flux_map import FluxMap, plasma_flux, plasma_linkage
+from magpilot.tasks.catalogue import AnyScenario
 from magpilot.tasks.task import training_key
 from magpilot.tasks.tokamak.errors import Goal
+from magpilot.tasks.tokamak.family import Family
+from magpilot.tasks.tokamak.linear_twin import LinearTwin
+from magpilot.tasks.tokamak.plant import Start
+from magpilot.tasks.tokamak.preprocessing import repair_for
 from magpilot.tasks.tokamak.scenario import Scenario
 from magpilot.tasks.tokamak.task import TokamakTask
 from magpilot.tasks.tokamak.twin import Twin
 
 _KNOTS = 41
+_MODELS = 3
 _HARMONICS = 5
 _SLOW, _FAST = 30, 3  # steps: the horizons of the decoupling, and of the vertical loop's own
 _CURRENT_WEIGHT = 1.0  # of the plasma's size, for an error as great as the current
 _COIL_WEIGHT = 0.02  # likewise, for a coil's whole range
 _VOLTAGE_WEIGHT = 0.002  # likewise, for a supply's whole voltage over the slow horizon
+_COIL_CAUTION = 8.0  # on that weight in the linear model, which knows nothing of their limits
 _FIRST_GAINS = (0.02, 1e-4, 0.1, 2.0)
 
 
@@ -47,9 +55,43 @@ class PidAgent(Descent):
     controller_type: ClassVar[type[Controller] | None] = PidController
     default_minutes: ClassVar[float] = 2.0
 
+    @classmethod
+    def objection(cls, scenario: AnyScenario) -> str | None:
+        if isinstance(scenario, Family):
+            return "is designed for one scenario, and any_shape asks for many. Use gradient."
+        return super().objection(scenario)
+
     def __init__(self, scenario: Scenario, settings: PidSettings, _: OpenExpert) -> None:
-        task = scenario.task(TRAINING)
-        super().__init__(task, _untuned_controller(scenario, task), settings)
+        self._scenario, self._nominal = scenario, scenario.nominal_task(TRAINING)
+        untuned = _untuned_controller(scenario, self._nominal)
+        super().__init__(scenario.training_task(), untuned, settings)
+
+    def inherit(self, earlier: Controller) -> str | None:
+        """Only its gains: the rest of the design follows this scenario."""
+        if not isinstance(earlier, PidController):
+            return "can start only from another pid run."
+        self._inherited = earlier.parameters
+        return None
+
+    def first_parameters(self, seed: int) -> Parameters:
+        scenario, task, models = self._scenario, self._nominal, {}
+        twin, untuned, settings = task.plant, self._untrained, scenario.settings
+        assert isinstance(twin, Twin)
+        assert isinstance(untuned, PidController)
+        for step in np.linspace(0, task.steps, _MODELS).round().astype(np.int32):
+            goal = trees.take(task.goals, step)
+            plasma = _sensitivities(twin, _horizons(twin), step, goal)[0]
+            models[int(step)] = LinearTwin.about(scenario.machine, twin, plasma)
+        noise = twin.sensors.layout.spread(**settings.sensors.noise.model_dump())
+        later = settings.variations.supply_delay[1] / settings.time_step
+        weights = np.ones(untuned.estimators.shape[1], "f")
+        weights[-1 - len(scenario.machine.coils) : -1] = _COIL_CAUTION
+        return tuned_gains(untuned, models, weights, noise, later)
+
+
+def _horizons(twin: Twin) -> list[Circuits]:
+    step = float(twin.circuits.step)
+    return [Circuits.build(twin.operators, n * step, coils_held=False) for n in (_SLOW, _FAST)]
 
 
 def _untuned_controller(scenario: Scenario, task: TokamakTask) -> PidController:
@@ -58,11 +100,8 @@ def _untuned_controller(scenario: Scenario, task: TokamakTask) -> PidController:
     """
     twin, machine = task.plant, scenario.machine
     assert isinstance(twin, Twin)
-    nominal = eqx.tree_at(
-        lambda t: t.ranges, twin, 2 * [trees.between(twin.ranges[0], twin.ranges[1], 0.5)]
-    )
     operators, step = twin.operators, scenario.settings.time_step
-    horizons = [Circuits.build(operators, n * step, coils_held=False) for n in (_SLOW, _FAST)]
+    horizons = _horizons(twin)
     weights = (
         machine.size
         * np.r_[
@@ -77,7 +116,7 @@ def _untuned_controller(scenario: Scenario, task: TokamakTask) -> PidController:
     for knot in knots:
         goal = trees.take(task.goals, knot)
         by_cell, by_source, slow, fast = map(
-            np.asarray, _sensitivities(nominal, horizons, knot, goal)
+            np.asarray, _sensitivities(twin, horizons, knot, goal)[1:]
         )
         if not np.isfinite(slow).all():
             raise ConvergenceError(f"{scenario.source}: no equilibrium at t = {step * knot:g} s.")
@@ -97,6 +136,7 @@ def _untuned_controller(scenario: Scenario, task: TokamakTask) -> PidController:
         schedule=task.schedule,
         voltage_limits=scenario.voltage_limits,
         parameters={"log_gains": np.tile(np.log(_FIRST_GAINS), (len(estimators[0]), 1))},
+        repair=repair_for(scenario.settings, machine, scenario.requests, scenario.typical_current),
         times=step * knots,
         estimators=np.array(estimators),
         decouplers=np.array(decouplers),
@@ -104,10 +144,12 @@ def _untuned_controller(scenario: Scenario, task: TokamakTask) -> PidController:
 
 
 @eqx.filter_jit
-def _sensitivities(twin: Twin, horizons: list[Circuits], step: Array, goal: Goal) -> list[Array]:
-    """Of the loops' errors: to each cell, to each source, and to a volt held over each horizon."""
+def _sensitivities(twin: Twin, horizons: list[Circuits], step: Array, goal: Goal) -> list[Any]:
+    """The plasma, then how the loops' errors follow each cell, each source, and a volt that is held
+    over each horizon.
+    """
     operators, target = twin.operators, goal.target
-    start = twin.reset(training_key(0), step, goal.plasma_current, target)
+    start = twin.reset(training_key(0), Start(step, step, goal.plasma_current, target))
     state = start.plasma.equilibrium
     slopes = jnp.linalg.norm(state.flux_map.with_gradient(target.boundary)[1], axis=1)
     slopes = jnp.hypot(slopes, 0.2 * slopes.mean())
@@ -142,4 +184,4 @@ def _sensitivities(twin: Twin, horizons: list[Circuits], step: Array, goal: Goal
         per_ampere = by_cell @ state.distribution.ravel() + by_source @ response.to(linkage)
         return jnp.where(start.solved, by_source @ driven + jnp.outer(per_ampere, current), jnp.nan)
 
-    return [by_cell, by_source, *map(per_volt, horizons)]
+    return [start.plasma, by_cell, by_source, *map(per_volt, horizons)]

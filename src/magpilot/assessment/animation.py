@@ -7,13 +7,10 @@ import numpy as np
 from magpilot.assessment.evaluation import Evaluation
 
 
-def animation(evaluation: Evaluation, episodes: list[dict[str, Any]]) -> dict[str, Any]:
+def animation(evaluation: Evaluation) -> dict[str, Any]:
     """The machine's section, and the worst, the median and the best episode. Lengths in mm."""
     machine, scenario = evaluation.scenario.machine, evaluation.scenario
-    ranked = sorted(
-        range(len(episodes)),
-        key=lambda n: (episodes[n]["outcome"] == "completed", -(episodes[n]["boundary_rmse"] or 0)),
-    )
+    ranked = evaluation.ranked()
     shown = {ranked[-1]: "best", ranked[len(ranked) // 2]: "median", ranked[0]: "worst"}
     frames = evaluation.traces.sel(time=evaluation.traces["frame"])
     steps = np.searchsorted(scenario.times, frames["frame"])
@@ -29,7 +26,7 @@ def animation(evaluation: Evaluation, episodes: list[dict[str, Any]]) -> dict[st
         "requestedX": [_millimetres(points) for points in asked],
         "episodes": [
             {
-                "label": f"Episode {index + 1}: the {rank}",
+                "label": f"Episode {int(frames['episode'][index]) + 1}: the {rank}",
                 "boundary": [
                     _millimetres(points[::2]) for points in frames["boundary"][index].to_numpy()
                 ],

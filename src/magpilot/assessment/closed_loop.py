@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Complex, Float
 
 from magpilot.tasks.tokamak.delays import delay_taps
+from magpilot.tasks.tokamak.linear_twin import LinearTwin
 
 Matrix = Float[np.ndarray, "row column"]
 _GAINS = 2.0 ** np.arange(0.5, 4.1, 0.5)
@@ -17,24 +18,20 @@ _HALVINGS = 5
 
 @dataclass(frozen=True)
 class ClosedLoop:
-    """In one step, x becomes `plant` [x, volts], and [memory, request] is `controller` [memory, y].
+    """In one step, [memory, request] becomes `controller` [memory, measurements]."""
 
-    The measurements y are the sum, over ages, of `sensors` times the x of that age.
-    """
-
-    plant: Matrix
-    sensors: Float[np.ndarray, "age measurement state"]
+    twin: LinearTwin
     controller: Matrix
-    delays: Float[np.ndarray, " supply"]  # steps
     step: float  # s
 
     def poles(self, gain: float = 1.0, delay: float = 0.0) -> Complex[np.ndarray, " pole"]:
         """In 1/s, fastest growth first. The gain and the extra steps are of every supply."""
-        taps, states = delay_taps(self.delays + delay), len(self.plant)
-        supplies, memories = len(self.delays), len(self.controller) - len(self.delays)
+        plant, sensors, delays, _ = self.twin
+        taps, states = delay_taps(delays + delay), len(plant)
+        supplies, memories = len(delays), len(self.controller) - len(delays)
         by_memory, by_age = (
             self.controller[:, :memories],
-            self.controller[:, memories:] @ self.sensors,
+            self.controller[:, memories:] @ sensors,
         )
         # What an old x adds to later steps is kept in its place, since that is much shorter.
         sizes = [states, memories, *[len(self.controller)] * (len(by_age) - 1)]
@@ -44,7 +41,7 @@ class ClosedLoop:
         sums = [part @ x + later for part, later in zip(by_age, [*owed, 0], strict=True)]
         memory, request = np.split(by_memory @ memory + sums[0], [memories])
         volts = gain * np.einsum("as,asn->sn", taps, [request, *requests])
-        rows = [self.plant @ np.r_[x, volts], memory, *sums[1:], *[request, *requests][:-1]]
+        rows = [plant @ np.r_[x, volts], memory, *sums[1:], *[request, *requests][:-1]]
         factors = np.linalg.eigvals(np.vstack(rows)).astype(complex)
         poles = np.log(factors[np.abs(factors) > 1e-9]) / self.step
         return poles[np.argsort(-poles.real)]

@@ -1,7 +1,7 @@
 """Running a controller on the reference-grade solver, and keeping what happened."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from threading import Event
@@ -18,12 +18,14 @@ from magpilot.core import trees
 from magpilot.core.files import Arrays
 from magpilot.core.progress import Progress
 from magpilot.machine.grade import REFERENCE
-from magpilot.tasks.environment import TaskEnvironment
+from magpilot.tasks.environment import START, Stretch, TaskEnvironment
 from magpilot.tasks.task import Key, Status
 from magpilot.tasks.tokamak.scenario import Scenario
 from magpilot.tasks.tokamak.task import TokamakTask
+from magpilot.tasks.tokamak.variations import NEUTRAL
 
-_BATCH = 10  # episodes
+_BATCH = 16  # episodes, at most
+_WORTH_SPLITTING = 10
 _FRAMES = 100  # at most, at which the boundary is kept
 _DIMENSIONS = {
     "axis": ("rz",),
@@ -43,13 +45,21 @@ def run_episodes(
     key: Key,
     progress: Progress,
     with_signals: bool = False,
+    members: Sequence[Scenario] = (),
 ) -> xr.Dataset:
-    """Traces by episode and time, which are NaN after an episode's end."""
+    """Traces by episode and time, which are NaN after an episode's end.
+
+    With `members`, each episode has a scenario of its own, and the controller's schedule has each.
+    """
     with REFERENCE.precision():
-        task = _lengthened(scenario.task(REFERENCE), controller)
+        task = TokamakTask.joined([member.task(REFERENCE) for member in members or [scenario]])
+        task = _lengthened(task, controller)
     frames = np.unique(np.linspace(0, scenario.steps - 1, _FRAMES).round().astype(int))
-    sizes = np.diff(np.r_[0:count:_BATCH, count])
-    done, is_cancelled = np.zeros(len(sizes)), Event()
+    # Batches are of one size, which is compiled once, and they come in pairs for two cores.
+    size = -(-count // (2 * -(-count // (2 * _BATCH)))) if count > _WORTH_SPLITTING else count
+    numbers = np.arange(size * -(-count // size)).reshape(-1, size)
+    chosen = np.minimum(numbers, max(len(members) - 1, 0))
+    done, is_cancelled = np.zeros(len(chosen)), Event()
 
     def run_batch(batch: int) -> Arrays:
         def on_step(step: int) -> None:
@@ -60,19 +70,18 @@ def run_episodes(
 
         own = jax.random.fold_in(key, batch)
         with REFERENCE.precision():  # Each thread has its own setting.
-            return _run_batch(
-                task, controller, own, int(sizes[batch]), frames, on_step, with_signals
-            )
+            return _run_batch(task, controller, own, chosen[batch], frames, on_step, with_signals)
 
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         try:
-            batches = list(threads.map(run_batch, range(len(sizes))))
+            batches = list(threads.map(run_batch, range(len(chosen))))
         finally:
             is_cancelled.set()
-    arrays = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
-    first = arrays.pop("first_measurements")
+    arrays = trees.take(trees.concatenate(batches), slice(count))
+    first, levels = arrays.pop("first_measurements"), arrays.pop("levels")
     variables: dict[str, Any] = {
         "status": ("episode", arrays.pop("status")),
+        "levels": (("episode", "variation"), levels),
         "boundary": (("episode", "frame", "point", "rz"), arrays.pop("boundary")),
         **{n: (("episode", "time", *_DIMENSIONS.get(n, ())), a) for n, a in arrays.items()},
     }
@@ -80,7 +89,7 @@ def run_episodes(
         variables["first_measurements"] = ("episode", "measurement"), first
     times = scenario.settings.time_step * np.arange(1, task.steps + 1)
     labels = {"coil": scenario.machine.coil_names, "rz": ["R", "Z"], "side": ["lower", "upper"]}
-    labels["supply"] = scenario.machine.supply_names
+    labels |= {"supply": scenario.machine.supply_names, "variation": list(NEUTRAL)}
     traces = xr.Dataset(variables, {"time": times, "frame": times[frames], **labels})
     used = int(traces["plasma_current"].count("time").max())
     return traces.isel(time=slice(max(used, scenario.steps)))
@@ -93,29 +102,30 @@ def _lengthened(task: TokamakTask, controller: Controller) -> TokamakTask:
     _, steps, segments = np.asarray(controller.tracks.layout, int)[1:].T
     extra = sum(dict(zip(segments, steps, strict=True)).values())
     rows = np.arange(task.steps + extra + 1).clip(0, task.steps)
-    return replace(
-        task, goals=trees.take(task.goals, rows), schedule=trees.take(task.schedule, rows)
-    )
+    goals, schedule = trees.take((task.goals, task.schedule), rows)
+    return replace(task, goals=goals, schedule=schedule, steps=len(rows) - 1)
 
 
 def _run_batch(
     task: TokamakTask,
     controller: Controller,
     key: Key,
-    size: int,
+    scenarios: np.ndarray,
     frames: np.ndarray,
     on_step: Callable[[int], None],
     with_signals: bool,
 ) -> Arrays:
     """The first episode in each place of an environment. Those that follow it are ignored."""
-    environment = TaskEnvironment(task, size, key, distinct=size)
+    size, firsts = len(scenarios), scenarios * (task.steps + 1)
+    stretches = [Stretch((*START, number)) for number in scenarios]
+    environment = TaskEnvironment(task, size, key, lambda number: stretches[number - 1], size)
     seen, memory = environment.reset(), trees.stack(size * [controller.initial_memory()])
-    status, arrays = (
-        np.full(size, Status.RUNNING, np.int32),
-        {"first_measurements": seen.measurements},
-    )
+    drawn = environment.snapshot()["states"].plant.variation
+    levels = [drawn.levels[name] if drawn else np.full(size, NEUTRAL[name]) for name in NEUTRAL]
+    status = np.full(size, Status.RUNNING, np.int32)
+    arrays = {"first_measurements": seen.measurements, "levels": np.column_stack(levels)}
     for step in range(task.steps):
-        memory, volts = _act(controller, memory, seen.measurements, controller.reference(step))
+        memory, volts = _act(controller, memory, seen.measurements, firsts + step)
         seen, outcome = environment.step(volts)
         is_running = status == Status.RUNNING
         traces, ends = environment.trace() | {"reward": outcome.reward}, outcome.status
@@ -153,4 +163,9 @@ def _supervised(controller: Supervisor, memory: Any, steps: Any, traces: Any, st
     return traces | {"segment": segments}, jnp.where(status > Status.TIME_LIMIT, status, own)
 
 
-_act = jax.jit(jax.vmap(lambda controller, *inputs: controller(*inputs), (None, 0, 0, None)))
+@jax.jit
+def _act(controller: Controller, *inputs: Any) -> Any:
+    def one(memory: Any, measurements: Any, step: Any) -> Any:
+        return controller(memory, measurements, controller.reference(step))
+
+    return jax.vmap(one)(*inputs)

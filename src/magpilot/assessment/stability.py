@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,15 +15,13 @@ from magpilot.core import trees
 from magpilot.core.errors import ConvergenceError, InputError
 from magpilot.core.progress import Progress
 from magpilot.machine.grade import REFERENCE
-from magpilot.plasma.linearisation import linearise
 from magpilot.runs.checkpoints import Checkpoint
 from magpilot.runs.run import Run
 from magpilot.tasks.catalogue import AnyScenario
 from magpilot.tasks.environment import TaskEnvironment
 from magpilot.tasks.task import Status, evaluation_key
+from magpilot.tasks.tokamak.linear_twin import LinearTwin
 from magpilot.tasks.tokamak.scenario import Scenario
-from magpilot.tasks.tokamak.task import TokamakTask
-from magpilot.tasks.tokamak.twin import Twin
 
 _MOMENTS = 5
 _POLES = 40  # that are reported, at each moment
@@ -54,10 +51,13 @@ def stability(
     progress.stage("Finding the margins")
     # Flux is used up, so some poles always lie near zero. They matter if they can grow e-fold.
     tolerated, moments = min(1 / scenario.settings.duration, _MOST_TOLERATED), []
-    for time, open_loop, loop in _loops(scenario, controller.inner):
-        poles = loop.poles()
+    for time, loop in _loops(scenario, controller.inner):
+        poles, open_loop = loop.poles(), loop.twin.growth_rate
         poles = poles[poles.imag >= 0][:_POLES]
-        moment = {"time": time, "open_loop_growth_rate": open_loop}
+        moment = {
+            "time": time,
+            "open_loop_growth_rate": open_loop if np.isfinite(open_loop) else None,
+        }
         moment |= {"growth_rate": poles[0].real, "is_stable": bool(poles[0].real < tolerated)}
         moments.append(moment | loop.margins(tolerated))
         moments[-1]["poles"] = np.c_[poles.real, poles.imag].tolist()
@@ -65,19 +65,11 @@ def stability(
     return {"tolerated_growth_rate": tolerated, "moments": moments}
 
 
-def nominal_task(scenario: Scenario) -> TokamakTask:
-    """With the middle plasma, and no noise. Use it inside `REFERENCE.precision()`."""
-    task: Any = scenario.task(REFERENCE)
-    ranges, noise = task.plant.ranges, task.plant.sensors.noise
-    middle = 2 * [trees.between(ranges[0], ranges[1], 0.5)]
-    return eqx.tree_at(lambda t: (t.plant.ranges, t.plant.sensors.noise), task, (middle, 0 * noise))
-
-
-def _loops(scenario: Scenario, controller: MagnetController) -> list[tuple[float, Any, ClosedLoop]]:
-    """For each moment: its time, the growth rate with no feedback, and the loop."""
+def _loops(scenario: Scenario, controller: MagnetController) -> list[tuple[float, ClosedLoop]]:
+    """Each with its time."""
     steps = np.unique((scenario.steps * np.linspace(0.1, 0.9, _MOMENTS)).round())
     with REFERENCE.precision():
-        task: Any = nominal_task(scenario)
+        task: Any = scenario.nominal_task(REFERENCE)
         memory = controller.initial_memory()
         environment = TaskEnvironment(task, 1, evaluation_key(0), distinct=1)
         seen, points = trees.take(environment.reset(), 0), []
@@ -85,8 +77,9 @@ def _loops(scenario: Scenario, controller: MagnetController) -> list[tuple[float
             if step in steps:
                 plasma = trees.take(environment.snapshot()["states"], 0).plant.plasma
                 slopes = _slopes(controller, memory, seen.measurements, controller.reference(step))
-                linear = _loop(scenario, task.plant, plasma, np.asarray(slopes))
-                points.append((float(scenario.times[step]), *linear))
+                twin = LinearTwin.about(scenario.machine, task.plant, plasma)
+                loop = ClosedLoop(twin, np.asarray(slopes, float), scenario.settings.time_step)
+                points.append((float(scenario.times[step]), loop))
             memory, volts = controller(memory, seen.measurements, controller.reference(step))
             seen, outcome = trees.take(environment.step(volts[None]), 0)
             if outcome.status > Status.TIME_LIMIT:
@@ -101,20 +94,3 @@ def _slopes(controller: MagnetController, memory: Any, measurements: Any, refere
     """Of the next memory and the request, by the memory and the measurements."""
     point, unflattened = ravel_pytree((memory, measurements.astype(jnp.float32)))
     return jax.jacrev(lambda x: ravel_pytree(controller(*unflattened(x), reference))[0])(point)
-
-
-def _loop(
-    scenario: Scenario, twin: Twin, plasma: Any, slopes: np.ndarray
-) -> tuple[Any, ClosedLoop]:
-    machine, step = scenario.machine, scenario.settings.time_step
-    model = linearise(machine, twin.operators, plasma, {"any": machine.wall_polygon[0]})
-    # Backward Euler, as the simulator steps.
-    same = np.eye(len(model.A))
-    plant = np.linalg.solve(same - step * model.A, np.c_[same, step * model.B])
-    coils, sensors = len(machine.coils), len(machine.sensor_names)
-    readings = np.r_[model.C[1 + coils : 1 + coils + sensors], model.C[1 : 1 + coils]]
-    by_reading = np.asarray(jax.jacfwd(twin.sensors.exact)(jnp.zeros(twin.sensors.taps.shape)))
-    delays = (machine.delays + scenario.settings.supplies.extra_delay) / step
-    by_state = by_reading.swapaxes(0, 1) @ readings
-    loop = ClosedLoop(plant, by_state, slopes.astype(float), delays, step)
-    return model.growth_rate if np.isfinite(model.growth_rate) else None, loop

@@ -22,6 +22,7 @@ _UNITS = {
     "minor_radius_rmse": ("minor radius", 1e3, " mm"),
 }
 _SHARES = {
+    "rejected_share": "Drawn scenarios that were out of reach",
     "success_rate": "Success",
     "one_step_success_rate": "Success in one step",
     "optimality": "States with the best choice",

@@ -46,7 +46,7 @@ AgentName = Annotated[
     str | None, typer.Option(help="`list` names them. Default: the one that suits the task.")
 ]
 Minutes = Annotated[
-    float | None, typer.Option(help="Of training, in all. Default: 2, or 5 for mpo.")
+    float | None, typer.Option(help="Of training, in all. Default: 2; 5 for mpo; 6 for any shape.")
 ]
 Steps = Annotated[int | None, typer.Option(help="Of the task, in all; 0 for none.")]
 TrainingSeed = Annotated[int | None, typer.Option(help="Default: 0.")]
@@ -81,9 +81,13 @@ def train(
     out: Annotated[Path | None, typer.Option(help="The run's folder. Default: runs/TASK.")] = None,
     overrides: Overrides = None,
     resume: Resume = False,
+    start_from: Annotated[
+        Path | None, typer.Option("--from", metavar="RUN", help="Refine this run's controller.")
+    ] = None,
 ) -> None:
     """Train a controller."""
     options = {"minutes": minutes, "steps": steps, "seed": seed, "out": out, "resume": resume}
+    options["start_from"] = start_from
     _print_run(
         _resumable(magpilot.train, task, agent=agent, overrides=assignments(overrides), **options)
     )
@@ -206,11 +210,23 @@ def report(
     episodes: Episodes = None,
     seed: EpisodeSeed = 0,
     margins: Annotated[bool, typer.Option("--margins", help="Add poles and margins.")] = False,
+    maps: Annotated[
+        str, typer.Option(metavar="training|reference|none", help="The robustness maps' grade.")
+    ] = "training",
+    beside: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Compare with this run, such as a pid.")
+    ] = None,
 ) -> None:
     """Score a run, and write its report as one HTML file."""
     with TerminalProgress() as progress:
         page = magpilot.report(
-            run, episodes=episodes, seed=seed, margins=margins, progress=progress
+            run,
+            episodes=episodes,
+            seed=seed,
+            margins=margins,
+            maps=maps,
+            beside=beside,
+            progress=progress,
         )
     print(describe_scores(json.loads(page.with_name("evaluation.json").read_bytes())))
     print(f"Report: {page}")

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from magpilot.control.repair import Repair
 from magpilot.control.signals import Measurements, Reference
 from magpilot.core import trees
 from magpilot.core.files import Arrays
@@ -64,8 +65,8 @@ class Controller(eqx.Module):
         names = {name.split("/")[0] for name in arrays}
         values: Any = {name: arrays.get(name, trees.under(name, arrays)) for name in names}
         values |= {name: str(a) for name, a in arrays.items() if a.dtype.kind == "U"}
-        if "schedule" in values:
-            values["schedule"] = Reference(**values["schedule"])
+        parts = {"schedule": Reference, "repair": Repair}
+        values |= {name: kind(**values[name]) for name, kind in parts.items() if name in values}
         return cls.build(**values)
 
 
@@ -74,6 +75,7 @@ class MagnetController(Controller):
 
     schedule: Reference  # stacked, for each step of the scenario
     voltage_limits: Voltages
+    repair: Repair | None = eqx.field(default=None, kw_only=True)
 
     @jax.jit
     def __call__(
@@ -82,6 +84,11 @@ class MagnetController(Controller):
         dtype = self.voltage_limits.dtype
         measurements, reference = jax.tree.map(lambda x: x.astype(dtype), (measurements, reference))
         return self.act(memory, measurements, reference)
+
+    def deviations(self, measurements: Measurements, reference: Reference) -> Measurements:
+        if self.repair:
+            return self.repair(measurements, reference.measurements)
+        return measurements - reference.measurements
 
     @jax.jit
     def reference(self, step: int | Int[Array, ""]) -> Reference:

@@ -23,21 +23,21 @@ def typical_sizes(machine: Machine, current: float) -> tuple[float, float]:
 
 
 @dataclass(frozen=True)
-class Estimator:
-    """The likeliest changes of current behind a change in the measurements."""
+class Prior:
+    """The causes of a change in the readings: smooth patterns of cell current, then each source.
 
-    cell_currents: Float[np.ndarray, "cell measurement"]
-    sources: Float[np.ndarray, "source measurement"]
+    They are taken as independent and Gaussian.
+    """
+
+    cells: Float[np.ndarray, "pattern cell"]  # A
+    sizes: Float[np.ndarray, " source"]
+    trust: Float[np.ndarray, " reading"]  # each one's error
+    readings: Float[np.ndarray, "cause reading"]  # over that
 
     @classmethod
     def near(
         cls, machine: Machine, operators: Operators, outline: Polygon, current: float
-    ) -> "Estimator":
-        """For a plasma of about this outline and current.
-
-        The causes are taken as independent and Gaussian: smooth patterns of cell current, and
-        each source. Rates are not used.
-        """
+    ) -> "Prior":
         layout, (field, flux) = Layout.of(machine), typical_sizes(machine, current)
         nodes = node_positions(np.asarray(operators.r, float), np.asarray(operators.z, float))
         x, y = ((nodes - polygons.centroid(outline)) / (np.ptp(outline, axis=0) / 2)).T
@@ -56,10 +56,26 @@ class Estimator:
         by_sources = np.c_[operators.source_sensors, np.eye(len(sizes), len(ranges))]
         trust = layout.spread(probes=1e-3 * field, loops=2e-4 * flux, coil_currents=5e-3 * ranges)
         trust = trust[: layout.coil_currents.stop]
-        seen = np.r_[by_cells, sizes[:, None] * by_sources] / trust
-        causes = np.linalg.solve(seen @ seen.T + np.eye(len(seen)), seen / trust)
-        causes = np.pad(causes, ((0, 0), (0, layout.size - len(trust))))
-        return cls(cells.T @ causes[: len(cells)], sizes[:, None] * causes[len(cells) :])
+        return cls(cells, sizes, trust, np.r_[by_cells, sizes[:, None] * by_sources] / trust)
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """The likeliest changes of current behind a change in the measurements."""
+
+    cell_currents: Float[np.ndarray, "cell measurement"]
+    sources: Float[np.ndarray, "source measurement"]
+
+    @classmethod
+    def near(
+        cls, machine: Machine, operators: Operators, outline: Polygon, current: float
+    ) -> "Estimator":
+        """For a plasma of about this outline and current. Rates are not used."""
+        prior = Prior.near(machine, operators, outline, current)
+        seen, count = prior.readings, len(prior.cells)
+        causes = np.linalg.solve(seen @ seen.T + np.eye(len(seen)), seen / prior.trust)
+        causes = np.pad(causes, ((0, 0), (0, Layout.of(machine).size - len(prior.trust))))
+        return cls(prior.cells.T @ causes[:count], prior.sizes[:, None] * causes[count:])
 
     @property
     def plasma_current(self) -> Float[np.ndarray, " measurement"]:

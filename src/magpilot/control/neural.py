@@ -53,7 +53,7 @@ class NeuralController(MagnetController):
         self, memory: Memory, measurements: Measurements, reference: Reference
     ) -> tuple[Memory, Vector]:
         """The network's inputs, each of order 1."""
-        deviations = measurements - reference.measurements
+        deviations = self.deviations(measurements, reference)
         scaled = deviations * self.measurement_gains
         # The flux consumed shifts all loops alike, by far more than the shape does.
         common = (scaled * self.common_mode).sum()

@@ -28,11 +28,14 @@ class PidController(MagnetController):
     def initial_memory(self) -> PidMemory:
         return PidMemory(*jnp.zeros((2, self.estimators.shape[1]), self.estimators.dtype))
 
+    def knot(self, reference: Reference) -> Array:
+        return jnp.abs(self.times - reference.time).argmin()
+
     def act(
         self, memory: PidMemory, measurements: Measurements, reference: Reference
     ) -> tuple[PidMemory, Voltages]:
-        knot = jnp.abs(self.times - reference.time).argmin()
-        errors = (self.estimators[knot] * (measurements - reference.measurements)).sum(axis=1)
+        knot = self.knot(reference)
+        errors = (self.estimators[knot] * self.deviations(measurements, reference)).sum(axis=1)
         proportional, integral, derivative, lag = jnp.exp(self.parameters["log_gains"]).T
         # The first step has no earlier error to differ from.
         smoothed = jnp.where(memory.smoothed.any(), memory.smoothed, errors)

@@ -88,7 +88,8 @@ class Supervisor(Controller):
         deviations = measurements - reference.measurements
         inner, volts = self.inner(memory.inner, measurements, reference)
         if tracks and course:
-            signals = _signals(tracks, course, deviations, moments, (~is_good).sum())
+            repaired = self.inner.deviations(measurements, reference)
+            signals = _signals(tracks, course, (repaired, deviations), moments, (~is_good).sum())
             course = _watched(tracks, course, signals, tracks.jumps[row], reference)
         return SupervisorMemory(inner, deviations, course), volts
 
@@ -116,10 +117,11 @@ def _followed(tracks: Tracks, course: Course, given: Reference) -> tuple[Referen
 
 
 def _signals(
-    tracks: Tracks, course: Course, deviations: Measurements, moments: Array, bad: Array
+    tracks: Tracks, course: Course, seen: tuple[Measurements, ...], moments: Array, bad: Array
 ) -> Array:
     """How far each is from its reference: the `QUANTITIES`, and then each measurement."""
-    changes = (tracks.estimator * deviations).sum(axis=1)
+    repaired, deviations = seen
+    changes = (tracks.estimator * repaired).sum(axis=1)
     shifts = (changes[1:] - moments[1:] * changes[0]) / moments[0]
     others = jnp.stack([bad.astype("f"), course.steps * tracks.time_step])
     return jnp.concatenate([changes[:1], shifts, others, deviations])

@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 import pydantic
@@ -85,15 +85,19 @@ class Settings(pydantic.BaseModel):
 class FileSettings(Settings):
     """The top level of a file whose format has a version."""
 
+    newest_format: ClassVar[int] = 1
+
     format: int = 1
 
     @pydantic.model_validator(mode="before")
     @classmethod
     def _refuse_other_formats(cls, table: Any) -> Any:
         # Runs before the check of keys, which a newer format would fail less helpfully.
-        if isinstance(table, dict) and table.get("format", 1) != 1:
+        newest = cls.newest_format
+        if isinstance(table, dict) and table.get("format", 1) not in range(1, newest + 1):
+            known = f"{'up to ' * (newest > 1)}format {newest}"
             raise ValueError(
-                f"format: this release reads format 1, not {table['format']}. Upgrade magpilot."
+                f"format: this release reads {known}, not {table['format']}. Upgrade magpilot."
             )
         return table
 

@@ -1,5 +1,6 @@
 """Pytrees as named arrays, for files, and a few operations on batches of them."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -42,6 +43,11 @@ def take(tree: Tree, index: Any) -> Tree:
 def stack(trees: list[Tree]) -> Tree:
     """On the host, where it needs no compiling."""
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+def concatenate(trees: Sequence[Tree]) -> Tree:
+    """Likewise."""
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
 
 
 def is_finite(tree: Any) -> bool:

@@ -1,10 +1,13 @@
 """How the coils, the passive structures and the iron respond to a change of flux."""
 
+from dataclasses import replace
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from scipy import linalg
 
 from magpilot.machine import magnetisation
 from magpilot.machine.operators import Operators
@@ -16,29 +19,67 @@ IronFlux = Float[Array, " iron"]  # linked by each of the iron's modes
 
 
 class Circuits(eqx.Module):
-    """One backward Euler step of the linear circuits, solved in advance."""
+    """One backward Euler step of the linear circuits, solved in advance.
+
+    Its modes do not affect one another, whatever multiple of its resistance the wall has. So a
+    batch of plasmas can differ in that, and still share every matrix.
+    """
 
     step: Float[Array, ""]  # s
-    gain: Float[Array, "source source"]  # change of each source, per flux imposed on each
-    iron_followers: Float[Array, "source iron"]  # the same, per change of each iron mode
+    resistance: Sources  # ohm
+    modes: Float[Array, "source mode"]
+    gains: Float[Array, " mode"]  # the change of each, per flux imposed on it
+    wall_shares: Float[Array, " mode"]  # of each one's impedance that is the wall's resistance
+    iron_links: Float[Array, "mode iron"]  # H
     iron_inductance: Float[Array, "iron iron"]  # with the circuits following
     iron_reluctance: Float[Array, "iron iron"]  # of all that is not iron, as the modes see it
+    iron_start: int = eqx.field(static=True)  # among the sources
 
     @classmethod
     def build(cls, operators: Operators, step: float | None, coils_held: bool) -> "Circuits":
         """With no `step`, the passive currents are held too, as in a static solve."""
-        inductance = np.asarray(operators.inductance, float)
-        is_free = np.ones(len(inductance), bool)
-        is_free[operators.coils], is_free[operators.passives] = not coils_held, step is not None
-        is_free[operators.iron] = False
-        impedance = inductance + (step or 0) * np.diag(operators.resistance)
-        gain, free = np.zeros_like(inductance), np.ix_(is_free, is_free)
-        gain[free] = -np.linalg.inv(impedance[free])
-        followers = (np.eye(len(gain)) + gain @ inductance)[:, operators.iron]
-        of_iron = inductance[operators.iron] @ followers
+        inductance, resistance = (
+            np.asarray(array, float) for array in (operators.inductance, operators.resistance)
+        )
+        impedance, each = inductance + (step or 0) * np.diag(resistance), np.eye(len(inductance))
+        wall = each[:, operators.passives if step is not None else slice(0)]
+        coils = slice(0) if coils_held else operators.coils
+        others = np.c_[each[:, coils], each[:, operators.iron.stop :]]
+        sizes, turned = linalg.eigh(others.T @ impedance @ others)
+        others = others @ turned
+        wall = wall - (others / sizes) @ others.T @ impedance @ wall
+        wall_resistance = np.diag(resistance[operators.passives][: wall.shape[1]])
+        times, turned = linalg.eigh(wall.T @ impedance @ wall, wall_resistance)
+        modes, gains = np.c_[others, wall @ turned], -1 / np.r_[sizes, times]
+        links = modes.T @ inductance[:, operators.iron]
+        of_iron = inductance[operators.iron, operators.iron] + (links.T * gains) @ links
         reluctance = np.linalg.inv(of_iron) - np.eye(len(of_iron))
-        arrays = (np.float64(step or 0), gain, followers, of_iron, reluctance)
-        return cls(*jax.device_put([np.asarray(array, operators.r.dtype) for array in arrays]))
+        shares = np.r_[0 * sizes, (step or 0) / times]
+        arrays = (step or 0, resistance, modes, gains, shares, links, of_iron, reluctance)
+        on_device = jax.device_put([np.asarray(array, operators.r.dtype) for array in arrays])
+        return cls(*on_device, iron_start=operators.iron.start)  # type: ignore[misc]
+
+    def with_wall(self, operators: Operators, factor: Float[Array, ""]) -> "Circuits":
+        """With every passive structure's resistance multiplied. It is for time steps only."""
+        gains, links = self.gains / (1 + (factor - 1) * self.wall_shares), self.iron_links
+        change = contract("m,mij->ij", gains - self.gains, links[:, :, None] * links[:, None])
+        return replace(
+            self,
+            resistance=self.resistance.at[operators.passives].multiply(factor),
+            gains=gains,
+            wall_shares=factor * self.wall_shares * gains / self.gains,
+            iron_inductance=self.iron_inductance + change,
+        )
+
+    def excited(self, imposed: Sources) -> Float[Array, " mode"]:
+        """By this flux through the sources, if the iron stays as it is."""
+        return self.gains * contract("sm,s->m", self.modes, imposed)
+
+    def sources(self, excited: Float[Array, " mode"] | float, iron: IronFlux) -> Sources:
+        """The change that these modes make, with this one of the iron and all that follows it."""
+        excited += self.gains * contract("mi,i->m", self.iron_links, iron)
+        after = len(self.modes) - self.iron_start - len(iron)
+        return contract("sm,m->s", self.modes, excited) + jnp.pad(iron, (self.iron_start, after))
 
 
 class Currents(eqx.Module):
@@ -84,13 +125,14 @@ class Response(eqx.Module):
             return self
         lag = _iron_strength(operators, iron_flux) - before.sources[operators.iron]
         lag += contract("ij,j->i", self.iron_slope, before.iron_flux(operators) - iron_flux)
-        return eqx.tree_at(lambda r: r.unforced, self, before.sources + self._following(lag))
+        return eqx.tree_at(lambda r: r.unforced, self, before.sources + self._following(0, lag))
 
     def to(self, imposed: Sources) -> Sources:
         """The change of the sources that this flux through them causes."""
-        on_iron = contract("si,s->i", self.circuits.iron_followers, imposed)
-        linear = contract("st,t->s", self.circuits.gain, imposed)
-        return linear + self._following(contract("ij,j->i", self.iron_slope, on_iron))
+        circuits, excited = self.circuits, self.circuits.excited(imposed)
+        on_iron = imposed[circuits.iron_start :][: len(self.iron_slope)]
+        on_iron += contract("mi,m->i", circuits.iron_links, excited)
+        return self._following(excited, contract("ij,j->i", self.iron_slope, on_iron))
 
     def holding(
         self, operators: Operators, circuit_currents: Float[Array, " circuit"], linkage: Sources
@@ -99,9 +141,8 @@ class Response(eqx.Module):
         held = jnp.pad(circuit_currents, (0, len(linkage) - len(circuit_currents)))
         return held + self.to(linkage + contract("st,t->s", operators.inductance, held))
 
-    def _following(self, iron_change: Float[Array, " iron"]) -> Sources:
-        amplified = contract("ij,j->i", self.iron_feedback, iron_change)
-        return contract("si,i->s", self.circuits.iron_followers, amplified)
+    def _following(self, excited: Array | float, iron_change: Float[Array, " iron"]) -> Sources:
+        return self.circuits.sources(excited, contract("ij,j->i", self.iron_feedback, iron_change))
 
 
 @jax.custom_jvp

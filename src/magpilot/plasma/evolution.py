@@ -93,9 +93,9 @@ class TimeStep(eqx.Module):
 
     def _imposed(self, currents: Currents, voltages: Voltages) -> Sources:
         """The flux that the resistances take in the step, less what the supplies give."""
-        operators = self.operators
-        drops = operators.resistance * currents.sources - (operators.wiring * voltages).sum(axis=1)
-        return self.before.debts.circuits + self.response.circuits.step * drops
+        circuits, supplied = self.response.circuits, (self.operators.wiring * voltages).sum(axis=1)
+        drops = circuits.resistance * currents.sources - supplied
+        return self.before.debts.circuits + circuits.step * drops
 
     def balance(
         self,
@@ -139,9 +139,8 @@ class TimeStep(eqx.Module):
                 self.response.circuits.step,
             )
         trend = jax.tree.map(jnp.subtract, improved, before.improved)
-        return replace(
-            before, equilibrium=state, electrons=electrons, improved=improved, trend=trend
-        )
+        paid = jax.tree.map(jnp.zeros_like, before.debts)
+        return PlasmaState(state, before.physics, electrons, improved, trend, paid)
 
 
 class _DrivenPass(eqx.Module):

@@ -50,7 +50,8 @@ class _InversePass(eqx.Module):
         sources = response.unforced + response.holding(operators, held, linkage)
         own = jnp.eye(coils.stop, len(linkage), dtype=linkage.dtype)
         by_coil = own + jax.vmap(response.to)(operators.inductance[coils])
-        in_medium = own + contract("ct,st->cs", operators.inductance[coils], self.circuits.gain)
+        excited = jax.vmap(self.circuits.excited)(operators.inductance[coils])
+        in_medium = own + contract("cm,sm->cs", excited, self.circuits.modes)
 
         of_plasma = current * self.fit.target.readings(operators, own_flux)
         per_ampere = jax.vmap(lambda rates: self.fit.errors(guess.slopes, 0.0, rates), out_axes=1)

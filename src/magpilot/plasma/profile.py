@@ -33,6 +33,8 @@ class Profile(eqx.Module):
     r0: Float[Array, ""]  # m
     scale: Float[Array, ""]  # A/m^2. Each solve sets it, to give the plasma current.
     evolved: Evolved | None = None
+    # Of a lumped plasma that is disturbed: the share added to its pressure, and to its peak.
+    strain: Float[Array, " 2"] | None = None
 
     @classmethod
     def of(cls, form: Form, r0: Any) -> "Profile":
@@ -65,6 +67,10 @@ class Profile(eqx.Module):
     def _parts(self, levels: Levels) -> tuple[Any, Any]:
         """The terms that `scale` multiplies, and those that it does not."""
         pressure, field = self.form(levels)
+        if self.strain is not None:
+            peaking = 1 + self.strain[1] * levels.height
+            pressure, field = pressure * peaking, field * peaking
+            pressure, field = pressure * (1 + self.strain[0]), field - pressure * self.strain[0]
         if (evolved := self.evolved) is None:
             return (pressure, field), (0, 0)
         height = levels.height

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, model_serializer, model_validator
 from scipy.constants import mu_0
 
-from magpilot.core import polygons
+from magpilot.core import polygons, trees
 from magpilot.core.errors import unknown
 from magpilot.core.settings import AnyCase, NonZero, Number, Positive, Range, Settings
 from magpilot.machine.description import Machine
@@ -114,6 +114,9 @@ class PlasmaSettings(Settings):
         if self.model != "transport" and dict(self.transport) != dict(TransportSettings()):
             raise ValueError('transport: needs model = "transport". Set that, or leave it out.')
         return self
+
+    def middle(self, machine: Machine) -> tuple[Profile, Physics]:
+        return trees.between(self.at_end(machine, 0), self.at_end(machine, 1), 0.5)
 
     def at_end(self, machine: Machine, end: int) -> tuple[Profile, Physics]:
         """With the lowest of every range if `end` is 0, and the highest if it is 1."""

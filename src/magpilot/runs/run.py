@@ -53,6 +53,7 @@ class Record(FileSettings):
     given_digest: str  # of the task as it was given
     files_digest: str = ""  # of what task.toml and machine.toml say
     agent: str
+    started_from: Annotated[str | None, Field(exclude_if=lambda folder: folder is None)] = None
     seed: Seed
     budget: Budget
     versions: dict[str, str]

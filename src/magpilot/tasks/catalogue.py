@@ -19,6 +19,7 @@ from magpilot.tasks.plain.line import SteeringSettings
 from magpilot.tasks.plain.scenario import PlainScenario
 from magpilot.tasks.plain.steering import SteeringScenario
 from magpilot.tasks.plain.target import TargetScenario, TargetSettings
+from magpilot.tasks.tokamak.family import Family
 from magpilot.tasks.tokamak.scenario import Scenario
 from magpilot.tasks.tokamak.settings import TokamakSettings
 from magpilot.tasks.tokamak.tracks import check_supervisor
@@ -46,7 +47,8 @@ def load_scenario(task: str | Path, overrides: Mapping[str, Any] | None = None) 
         return GridScenario(validate(GridSettings, table, source), source)
     if "simulator" in table:
         return TargetScenario(validate(TargetSettings, table, source), source)
-    scenario = Scenario.check(validate(TokamakSettings, table, source), source)
+    settings = validate(TokamakSettings, table, source)
+    scenario = (Family if settings.any_shape else Scenario).check(settings, source)
     check_supervisor(scenario)
     return scenario
 

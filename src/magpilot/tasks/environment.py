@@ -47,7 +47,7 @@ class Environment(Protocol):
 class Stretch(NamedTuple):
     """The part of a task that an episode runs."""
 
-    span: tuple[float, float] = START
+    span: tuple[float, ...] = START
     steps: int = np.iinfo(np.int32).max  # at most
 
 
@@ -134,7 +134,7 @@ class TaskEnvironment(Environment):
         return (leaves, observation), steps
 
 
-def start(task: Task, key: Key, number: int, span: tuple[float, float] = START) -> tuple[Any, Any]:
+def start(task: Task, key: Key, number: int, span: tuple[float, ...] = START) -> tuple[Any, Any]:
     """One episode at a time: a reset is a full solve, and few episodes need one at once."""
     return _start(task, key, np.int32(number), np.array(span, np.float32))
 

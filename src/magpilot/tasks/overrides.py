@@ -9,6 +9,8 @@ from typing import Any
 from magpilot.core.errors import InputError
 from magpilot.core.settings import MAX_NESTING, Table, lower_keys, merge
 
+_WITH_PRESETS = ("reward", "variations")
+
 
 def plain(overrides: Mapping[str, Any] | None) -> Table:
     """With NumPy's values and paths as TOML would give them."""
@@ -19,17 +21,20 @@ def plain(overrides: Mapping[str, Any] | None) -> Table:
 def layered(base: Table, changes: Table) -> Table:
     """Merge key by key, except where that would keep something that the user did not see."""
     merged = merge(base, changes)
-    with suppress(KeyError, TypeError):
-        merged["initial"]["coil_currents"] = changes["initial"]["coil_currents"]
-    if isinstance(changes.get("reward"), dict) and "preset" in changes["reward"]:
-        merged["reward"] = changes["reward"]
+    for name in ("initial", "any_shape"):
+        with suppress(KeyError, TypeError):
+            merged[name]["coil_currents"] = changes[name]["coil_currents"]
+    for name in _WITH_PRESETS:
+        if isinstance(changes.get(name), dict) and "preset" in changes[name]:
+            merged[name] = changes[name]
+    if "snapshots" in changes and "any_shape" not in changes:
+        merged.pop("any_shape", None)
     return merged
 
 
 def overridden(table: Table, overrides: Table) -> Table:
     """Each replaces what its key names, such as `limits.margin` or `snapshots[0].current`."""
-    if "reward.preset" in overrides:
-        table = table | {"reward": {}}
+    table = table | {name: {} for name in _WITH_PRESETS if f"{name}.preset" in overrides}
     for name, value in overrides.items():
         if name.count(".") + name.count("[") > MAX_NESTING:
             raise InputError("--set", "", f"a key is over {MAX_NESTING} levels deep. Shorten it.")

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 Key = UInt32[Array, " 2"]  # JAX's raw keys, which can be stored like any other array
 # An episode begins at a share of the task that is drawn between these two. Below 0 counts as 0.
-Span = Float[Array, " 2"]
+Span = Float[Array, " end"]
 
 
 def training_key(seed: int) -> Key:

@@ -37,21 +37,23 @@ def train(
     out: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
     resume: bool = False,
+    start_from: str | Path | None = None,
     progress: Progress | None = None,
 ) -> Path:
     """Train a controller for a built-in task or a task file, and return the run's folder.
 
     `minutes` or `steps` is the whole run's budget. `overrides` has dotted keys, as `--set` does.
-    With `resume`, whatever is not given is what the run had.
+    With `resume`, whatever is not given is what the run had. `start_from` is a run to refine.
     """
     progress, overrides = progress or Progress(), plain(overrides)
     folder = user_path(out) if out else Path("runs") / short_name(task)
     agent, budget = agent.lower() if agent else None, None
     if minutes is not None or steps is not None:
         budget = validate(Budget, {"minutes": minutes, "steps": steps}, "train")
-    run = None
+    run, earlier = None, None
+    origin = str(user_path(start_from).resolve()) if start_from else None
     if resume and not is_unused(folder):
-        run = _reopen(folder, task, {"agent": agent, "seed": seed}, overrides)
+        run = _reopen(folder, task, {"agent": agent, "seed": seed, "from": origin}, overrides)
         scenario, record, agent = run.scenario(), run.record, run.record.agent
         budget = budget or record.budget
         last = latest_checkpoint(run.checkpoints)
@@ -59,12 +61,22 @@ def train(
             done = f"{last.steps} steps in {last.seconds / 60:.1f} minutes"
             progress.warn(f"{folder} has had {done} already. Give more --minutes or --steps.")
             return folder
+        if record.started_from:  # Once it has a checkpoint, the run stands alone.
+            earlier = (run if last else Run.open(record.started_from)).controller()
     else:
         refuse_existing(folder)
         given = load_scenario(task, overrides)
+        if start_from:
+            other = Run.open(start_from)
+            other.check_fits(given, "--from")
+            earlier, agent = (
+                other.controller(),
+                agent or ("pid" if other.record.agent == "pid" else None),
+            )
         agent, settings = chosen_agent(given, agent)
         budget = budget or Budget(**AGENTS[agent].default_budget(given, settings))
         record = _record(given, task, agent, seed or 0, budget, overrides)
+        record = record.model_copy(update={"started_from": origin})
         if resume:
             progress.warn(f"There is no run in {folder} yet, so one is started.")
         resolved = {"name": agent} | settings.model_dump(mode="json", exclude_none=True)
@@ -76,6 +88,8 @@ def train(
     agent, settings = chosen_agent(scenario, agent)
     # An agent refuses what it cannot do before there is a folder to clear away.
     with closing(AGENTS[agent](scenario, settings, experts_for(scenario))) as learner:
+        if earlier and (objection := learner.inherit(earlier)):
+            raise InputError("train", "--from", f"{agent} {objection}")
         if run is None:
             learner.check_start()
         run = run or Run.create(folder, record, scenario)
@@ -111,8 +125,9 @@ def _reopen(
 ) -> Run:
     """A run cannot change its task half way, and must not seem to."""
     run = Run.open(folder)
+    own = {"agent": run.record.agent, "seed": run.record.seed, "from": run.record.started_from}
     for name, value in choices.items():
-        if value is not None and value != (stored := getattr(run.record, name)):
+        if value is not None and value != (stored := own[name]):
             raise InputError(folder, f"--{name}", f"the run has {stored}. Leave it out to resume.")
     if run.files_digest() != run.record.files_digest:
         problem = "its task.toml or machine.toml was changed. Undo that to resume."
@@ -120,7 +135,9 @@ def _reopen(
     if user_path(task).resolve() == (folder / "task.toml").resolve():
         same = _digest(run.scenario(overrides)) == _digest(run.scenario())
     else:
-        repeated = load_scenario(task, run.record.overrides | dict(overrides))
+        # A file that names no format meant the newest at the time.
+        then = {"format": run.scenario().settings.format}
+        repeated = load_scenario(task, then | run.record.overrides | dict(overrides))
         same = _digest(repeated) == run.record.given_digest
     if not same:
         raise InputError(

@@ -47,7 +47,7 @@ class _Copies:
             scenario, self._precision = scenario.planned(Progress()), _GRADES[grade].precision
             controller: Any = scenario.blank_controller("integral")
             with self._precision():
-                scaled = ScaledTask(scenario.task(_GRADES[grade]), controller, None)
+                scaled = ScaledTask(scenario.training_task(_GRADES[grade]), controller, None)
             self._open = functools.partial(TaskEnvironment, scaled, size)
         elif scenario.is_simulated:
             controller = scenario.scales

@@ -22,17 +22,17 @@ from magpilot.machine.description import Machine
 from magpilot.machine.grade import REFERENCE
 from magpilot.machine.operators import Operators, build_operators
 from magpilot.plasma import surfaces
+from magpilot.plasma.equilibrium import Equilibrium
 from magpilot.plasma.flux_map import centroid, contract
 from magpilot.plasma.freedom import Freedom
 from magpilot.plasma.requests import Request, interpolate
-from magpilot.plasma.state import PlasmaState
 from magpilot.plasma.strike_points import strike_points
 from magpilot.plasma.trajectory import LostError, Trajectory
 from magpilot.tasks.tokamak.settings import TokamakSettings
 
 PLAN_STEP = 0.01  # s
 
-_CODE = ("machine/*.py", "plasma/*.py", "core/polygons.py", "tasks/tokamak/plan.py")
+PLAN_CODE = ("machine/*.py", "plasma/*.py", "core/polygons.py", "tasks/tokamak/plan.py")
 _INPUTS = {"plasma", "initial", "limits"}
 _HEADROOM = 0.85  # The share of the operating limits that a plan may use. Feedback gets the rest.
 _UNSPARING = 0.1  # the thrift of the best plan
@@ -112,7 +112,7 @@ def make_plan(
     ).hex()
     solve = functools.partial(_solve, settings, machine, requests, progress, is_best, departure)
     try:
-        return Plan(**cached("plan", inputs, _CODE, solve))
+        return Plan(**cached("plan", inputs, PLAN_CODE, solve))
     except LostError as error:
         remedy = "or leave more flux to use in initial.coil_currents"
         raise InputError(source, "snapshots", f"{error}, {remedy}.") from None
@@ -129,22 +129,20 @@ def _solve(
     times, (at_start, afterwards) = plan_times(settings), coil_freedom(settings, machine, is_best)
     with REFERENCE.precision():
         operators, field = build_operators(machine, REFERENCE), settings.plasma.r_b_toroidal
-        ends = (settings.plasma.at_end(machine, end) for end in (0, 1))
-        profile, physics = trees.between(next(ends), next(ends), 0.5)
+        profile, physics = settings.plasma.middle(machine)
         each_step, passives = [physics] * (len(times) - 1), None
         if departure:
             at_start = replace(at_start, rest=departure.coils)
             passives = operators.passive_projection @ departure.passives
         rows, voltages = Trajectory(
             operators, profile, each_step, PLAN_STEP, requests, at_start, afterwards, passives
-        ).follow(lambda state: _describe(operators, state, jnp.asarray(field)), progress)
+        ).follow(lambda state: describe(operators, state.equilibrium, jnp.asarray(field)), progress)
     volt_seconds = PLAN_STEP * np.cumsum(np.pad(voltages, ((1, 0), (0, 0))), axis=0)
     return {"time": times, "volt_seconds": volt_seconds, **trees.stack(rows)}
 
 
 @eqx.filter_jit
-def _describe(operators: Operators, plasma: PlasmaState, field: Array) -> dict[str, Any]:
-    state = plasma.equilibrium
+def describe(operators: Operators, state: Equilibrium, field: Array) -> dict[str, Any]:
     sources, topology = state.currents.sources, state.topology
     strikes = strike_points(operators, state)[(topology.limit_point[1] > topology.axis[1]) * 1]
     return {

@@ -28,11 +28,16 @@ class Signals(eqx.Module):
     topology: Topology
 
 
+class Start(eqx.Module):
+    step: Int[Array, ""]  # of the scenario
+    steps_left: Int[Array, ""]
+    plasma_current: Float[Array, ""]  # A
+    target: Target
+
+
 class Plant(Protocol):
-    def reset(
-        self, key: Key, step: Int[Array, ""], plasma_current: Float[Array, ""], target: Target
-    ) -> Any:
-        """A state at this step of the scenario, as near as may be to this plasma."""
+    def reset(self, key: Key, start: Start) -> Any:
+        """A state at this step, as near as may be to this plasma."""
 
     def step(self, state: Any, request: Voltages) -> Any: ...
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from magpilot.control.estimation import Estimator, typical_sizes
+from magpilot.control.estimation import Estimator, Prior, typical_sizes
 from magpilot.control.neural import NeuralController
+from magpilot.control.repair import Repair
 from magpilot.control.signals import Layout, Reference
 from magpilot.machine.description import Machine
 from magpilot.machine.grade import TRAINING
@@ -15,6 +16,19 @@ from magpilot.tasks.tokamak.settings import TokamakSettings
 def estimator_for(machine: Machine, requests: Request, current: float) -> Estimator:
     outline = np.mean(requests.target.boundary, axis=0)
     return Estimator.near(machine, build_operators(machine, TRAINING), outline, current)
+
+
+def repair_for(
+    settings: TokamakSettings, machine: Machine, requests: Request, current: float
+) -> Repair | None:
+    """Only if the task has dead probes."""
+    layout, varied = Layout.of(machine), settings.variations
+    if not (varied.dead_probes[1] and layout.probe_count):
+        return None
+    outline, field = np.mean(requests.target.boundary, axis=0), typical_sizes(machine, current)[0]
+    prior = Prior.near(machine, build_operators(machine, TRAINING), outline, current)
+    spread = np.hypot(settings.sensors.noise.probes, varied.sensor_offset[1] * field)
+    return Repair.of(layout, prior, 5 * spread + 1e-3 * field)
 
 
 def blank_controller(
@@ -45,5 +59,6 @@ def blank_controller(
         current_weights=estimator.plasma_current / (0.005 * current),
         empty_pending=np.zeros((delay, len(machine.supply_names))),
         integral=integral,
+        repair=repair_for(settings, machine, requests, current),
         parameters={},
     )

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -53,12 +53,11 @@ class Scenario:
     neural_type: ClassVar[type[NeuralController]] = NeuralController
 
     @classmethod
-    def check(cls, settings: TokamakSettings, source: object) -> "Scenario":
+    def check(cls, settings: TokamakSettings, source: object) -> Self:
         """Everything that can be refused without a solve."""
         machine = load_machine(settings.machine, Path(str(source)))
-        key = "initial.coil_currents"
-        currents, is_given = machine.by_name("coil", settings.initial.coil_currents, source, key)
-        machine.check_currents(currents, is_given, settings.limits.margin, source, key)
+        scenario = cls(settings, machine, source)
+        scenario.check_currents(settings.initial.coil_currents, "initial.coil_currents")
         if not machine.sensor_names:
             raise InputError(source, "machine", "has no sensors. Add probes or flux loops to it.")
         unlimited = [
@@ -69,7 +68,12 @@ class Scenario:
             problem = f"a task needs all its limits. Add {', '.join(unlimited)}."
             raise InputError(source, "machine", problem)
         reach.check_inside(settings, machine, source)
-        return cls(settings, machine, source)
+        return scenario
+
+    def check_currents(self, by_coil: dict[str, float], key: str) -> None:
+        machine, source = self.machine, self.source
+        currents, is_given = machine.by_name("coil", by_coil, source, key)
+        machine.check_currents(currents, is_given, self.settings.limits.margin, source, key)
 
     @property
     def steps(self) -> int:
@@ -88,9 +92,7 @@ class Scenario:
 
     def contents(self) -> list[Any]:
         """All that it says, wherever its files lie."""
-        # A run's digest is of this, so a key that a later release adds shows only when it is set.
-        unset = {"machine"} | ({"supervisor"} if self.settings.supervisor is None else set())
-        return [self.settings.model_dump(exclude=unset), self.machine.model_dump()]
+        return [self.settings.contents(), self.machine.model_dump()]
 
     def text(self) -> str:
         return task_text(self.settings, self.machine.coil_names)
@@ -164,7 +166,17 @@ class Scenario:
         twin = Twin.build(settings, self.machine, self.plan, grade)
         arrays = (self.goals(), self.schedule(), np.asarray(settings.limits.q95))
         goals, schedule, least_q95 = jax.tree.map(jnp.asarray, arrays)
-        return TokamakTask(twin, goals, schedule, least_q95, settings.reward, tuple(stage_rewards))
+        rewards = settings.reward, tuple(stage_rewards)
+        return TokamakTask(twin, goals, schedule, least_q95, *rewards, settings.steps)
+
+    def nominal_task(self, grade: Grade) -> TokamakTask:
+        task: Any = self.task(grade)
+        return replace(task, plant=task.plant.nominal())
+
+    def training_task(
+        self, grade: Grade = TRAINING, stage_rewards: Sequence[RewardSettings] = ()
+    ) -> TokamakTask:
+        return self.task(grade, stage_rewards)
 
     def blank_controller(self, integral: str) -> NeuralController:
         request = self.requests, self.typical_current, self.schedule()
@@ -180,7 +192,9 @@ class Scenario:
         **options: Any,
     ) -> Environment:
         """At training grade, as the controller's network meets it. Observations are `View`s."""
-        task = ScaledTask(self.task(TRAINING, stage_rewards), controller.having({}), teacher)
+        task = ScaledTask(
+            self.training_task(TRAINING, stage_rewards), controller.having({}), teacher
+        )
         return TaskEnvironment(task, size, key, **options)
 
     def goals(self) -> Goal:

@@ -1,6 +1,6 @@
 """The task file. See docs/task-file.md."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -26,13 +26,14 @@ from magpilot.plasma.settings import (
     Resistivity,
 )
 from magpilot.plasma.shapes import Snapshots
+from magpilot.tasks.tokamak.any_shape import AnyShapeSettings
+from magpilot.tasks.tokamak.delays import Delay
 from magpilot.tasks.tokamak.rewards import RewardSettings
 from magpilot.tasks.tokamak.supervision import SupervisorSettings
+from magpilot.tasks.tokamak.variations import VariationSettings
 
 MAX_DELAY_STEPS = 100
 MAX_DURATION = 100.0  # s
-
-Delay = Annotated[NonNegative, Field(le=0.05)]  # s
 
 
 class ProfileRanges(ProfileSettings):
@@ -81,6 +82,9 @@ class SensorSettings(Settings):
 
 
 class TokamakSettings(FileSettings):
+    newest_format: ClassVar[int] = 2
+
+    format: int = 2
     machine: str
     duration: Annotated[Positive, Field(le=MAX_DURATION)]  # s
     time_step: Annotated[Number, Field(ge=1e-5, le=0.01)] = 0.001  # s
@@ -90,17 +94,35 @@ class TokamakSettings(FileSettings):
     limits: Limits = Limits()
     supplies: SupplySettings = SupplySettings()
     sensors: SensorSettings = SensorSettings()
+    variations: VariationSettings = VariationSettings()
     reward: RewardSettings = Field(default_factory=lambda: RewardSettings.model_validate({}))
     supervisor: SupervisorSettings | None = None
     agent: dict[str, Any] = Field(default_factory=dict)  # The chosen agent checks these.
+    any_shape: AnyShapeSettings | None = None
     snapshots: Snapshots
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, table: Any) -> Any:
+        """In format 1, nothing varied unless the task said so."""
+        is_old = isinstance(table, dict) and table.get("format") == 1
+        if is_old and isinstance(given := table.get("variations", {}), dict):
+            return table | {"variations": {"preset": "none"} | given}
+        return table
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         check_steps(self.duration, self.time_step)
-        if max(self.sensors.delay, self.supplies.extra_delay) > MAX_DELAY_STEPS * self.time_step:
+        extra = self.supplies.extra_delay + self.variations.supply_delay[1]
+        if max(self.sensors.delay, extra) > MAX_DELAY_STEPS * self.time_step:
             raise ValueError(f"time_step: a delay is over {MAX_DELAY_STEPS} steps. Lengthen it.")
         return self
+
+    def contents(self) -> dict[str, Any]:
+        """A run's digest is of this, so a key that a later release adds shows only if it is set."""
+        unset = {name for name in ("supervisor", "any_shape") if getattr(self, name) is None}
+        unset |= {"variations"} if self.variations.is_none else set()
+        return self.model_dump(exclude={"machine", *unset})
 
     @property
     def steps(self) -> int:

@@ -1,12 +1,13 @@
 """Magnetic control: a plant, with references, rewards and limits."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from magpilot.control.integrals import INTEGRALS
 from magpilot.control.signals import Measurements, Reference
@@ -14,7 +15,7 @@ from magpilot.core import polygons, trees
 from magpilot.plasma.circuits import Voltages
 from magpilot.tasks.task import Key, Outcome, Span, Status
 from magpilot.tasks.tokamak.errors import ERRORS, Goal, mean_square
-from magpilot.tasks.tokamak.plant import Plant, Signals
+from magpilot.tasks.tokamak.plant import Plant, Signals, Start
 from magpilot.tasks.tokamak.rewards import RewardSettings
 
 SCORES = ("boundary", "plasma_current", "x_point", "elongation", "minor_radius")
@@ -34,27 +35,38 @@ class TokamakState(eqx.Module):
 
 
 class TokamakTask(eqx.Module):
+    """Its tables may hold several scenarios of the same length, one after another."""
+
     plant: Plant
     goals: Goal  # stacked: at the start, and after each step
     schedule: Reference  # likewise
     least_q95: Float[Array, ""]
     reward: RewardSettings = eqx.field(static=True)
     stage_rewards: tuple[RewardSettings, ...] = eqx.field(static=True)
+    steps: int = eqx.field(static=True)  # in a scenario
 
-    @property
-    def steps(self) -> int:
-        return len(self.schedule.time) - 1
+    @staticmethod
+    def joined(tasks: Sequence[Any]) -> "TokamakTask":
+        """Of tasks that differ only in their requests and plans."""
+        goals, schedule = jax.device_put(trees.concatenate([(t.goals, t.schedule) for t in tasks]))
+        plant = tasks[0].plant.joined([task.plant for task in tasks[1:]])
+        return replace(tasks[0], plant=plant, goals=goals, schedule=schedule)
 
     @property
     def action_size(self) -> int:
         return self.schedule.voltages.shape[1]
 
     def reset(self, key: Key, span: Span) -> tuple[TokamakState, Observation]:
+        """A third number in the span chooses the scenario, which is otherwise drawn."""
         key, step_key = jax.random.split(key)
         share = jax.random.uniform(step_key, (), jnp.float32, span[0], span[1])
-        step = (jnp.maximum(share, 0) * self.steps).astype(jnp.int32)
+        done = (jnp.maximum(share, 0) * self.steps).astype(jnp.int32)
+        count = len(self.schedule.time) // (self.steps + 1)
+        drawn = jax.random.randint(jax.random.fold_in(step_key, 1), (), 0, count, jnp.int32)
+        step = done + (span[2].astype(jnp.int32) if len(span) > 2 else drawn) * (self.steps + 1)
         goal = trees.take(self.goals, step)
-        plant = self.plant.reset(key, step, goal.plasma_current, goal.target)
+        start = Start(step, self.steps - done, goal.plasma_current, goal.target)
+        plant = self.plant.reset(key, start)
         used = {name for reward in (self.reward, *self.stage_rewards) for name in reward.in_use}
         kept = (
             [*INTEGRALS, "count"] if any(f"plasma_current_{k}" in used for k in INTEGRALS) else []
@@ -64,7 +76,7 @@ class TokamakTask(eqx.Module):
 
     def step(self, state: TokamakState, action: Voltages) -> tuple[TokamakState, Outcome]:
         """Stepping on past the time limit holds the last request."""
-        step = jnp.minimum(state.step + 1, self.steps)
+        step = state.step + ~self._is_last(state)
         plant, goal = self.plant.step(state.plant, action), trees.take(self.goals, step)
         signals, totals = self.plant.signals(plant), state.integrals
         if totals:
@@ -93,6 +105,11 @@ class TokamakTask(eqx.Module):
             },
         )
 
+    def drift(self, state: TokamakState) -> Float[Array, ""]:
+        """The coils' mean square distance from the plan, as a share of their ranges."""
+        signals, goal = self.plant.signals(state.plant), trees.take(self.goals, state.step)
+        return mean_square(ERRORS["coil_drift"](signals, goal))
+
     def trace(self, state: TokamakState) -> dict[str, Array]:
         signals, goal = self.plant.signals(state.plant), trees.take(self.goals, state.step)
         topology, (width, height) = signals.topology, jnp.ptp(signals.boundary, axis=0)
@@ -113,13 +130,16 @@ class TokamakTask(eqx.Module):
             **{f"{name}_score": jnp.exp(log) for name, log in components.items()},
         }
 
+    def _is_last(self, state: TokamakState) -> Bool[Array, ""]:
+        return state.step % (self.steps + 1) == self.steps
+
     def _observe(self, state: TokamakState, signals: Signals) -> Observation:
         return Observation(signals.measurements, trees.take(self.schedule, state.step))
 
     def _status(self, state: TokamakState, signals: Signals, goal: Goal) -> Int[Array, ""]:
         lower, upper = goal.coil_limits
         causes = {  # the gravest last
-            Status.TIME_LIMIT: state.step >= self.steps,
+            Status.TIME_LIMIT: self._is_last(state),
             Status.LOW_Q95: signals.q95 < self.least_q95,
             Status.COIL_LIMIT: (
                 (signals.coil_currents < lower) | (signals.coil_currents > upper)

@@ -53,7 +53,7 @@ def planned_tracks(scenario: Scenario, progress: Progress) -> Tracks | None:
         scenario.machine, scenario.requests, scenario.typical_current
     ).cell_currents
     values = {
-        "knots": jax.tree.map(lambda *parts: np.concatenate(parts), *map(_knots, scenarios)),
+        "knots": trees.concatenate([*map(_knots, scenarios)]),
         "jumps": np.concatenate([track.jumps for track in tracks]),
         "layout": np.column_stack(layout),
         "estimator": np.c_[np.ones(len(nodes)), nodes].T @ cells,

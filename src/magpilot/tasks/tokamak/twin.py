@@ -1,5 +1,6 @@
 """Our own plant: the free-boundary solver, with the machine's supplies and sensors."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import equinox as eqx
@@ -7,13 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from magpilot.control.signals import Layout
+from magpilot.core import trees
 from magpilot.machine.description import Machine
 from magpilot.machine.grade import Grade
 from magpilot.machine.operators import Operators, build_operators
-from magpilot.plasma import surfaces
+from magpilot.plasma import disturbances, surfaces
 from magpilot.plasma.circuits import Circuits, Voltages
 from magpilot.plasma.equilibrium import Equilibrium
 from magpilot.plasma.evolution import advance
@@ -24,11 +26,12 @@ from magpilot.plasma.profile import Profile
 from magpilot.plasma.state import Physics, PlasmaState
 from magpilot.plasma.target import Target
 from magpilot.tasks.task import Key
-from magpilot.tasks.tokamak.delays import Line, delay_taps, push, tap
+from magpilot.tasks.tokamak.delays import Line, delay_taps, push, tap, taps_on
 from magpilot.tasks.tokamak.plan import Plan, coil_freedom
-from magpilot.tasks.tokamak.plant import Signals
+from magpilot.tasks.tokamak.plant import Signals, Start
 from magpilot.tasks.tokamak.sensors import Sensors
 from magpilot.tasks.tokamak.settings import TokamakSettings
+from magpilot.tasks.tokamak.variations import Readings, Variation, Variations
 
 
 class TwinState(eqx.Module):
@@ -37,54 +40,77 @@ class TwinState(eqx.Module):
     readings: Line
     key: Key  # of this step's noise
     solved: Bool[Array, ""]  # so far
+    variation: Variation | None
 
 
 class Twin(eqx.Module):
     operators: Operators
     circuits: Circuits
     sensors: Sensors
-    supply_taps: Float[Array, "age supply"]
+    delays: Float[Array, " supply"]  # steps
     voltage_limits: Voltages
     r_b_toroidal: Float[Array, ""]  # T m
     # What is needed to start an episode:
     ranges: list[tuple[Profile, Physics]]  # the lowest values, then the highest
+    variations: Variations | None
     static: Circuits
     freedom: Freedom
     planned_currents: Float[Array, "step circuit"]  # of the coils, then the passive modes
-    requests_before: Float[Array, "step+age supply"]  # the feed-forward, from before the start
+    requests_before: Float[Array, "step age supply"]  # the feed-forward that is on its way
 
     @classmethod
     def build(cls, settings: TokamakSettings, machine: Machine, plan: Plan, grade: Grade) -> "Twin":
         operators, step = build_operators(machine, grade), settings.time_step
-        taps = delay_taps((machine.delays + settings.supplies.extra_delay) / step)
-        times = step * np.arange(-len(taps), settings.steps)
+        delays = np.round((machine.delays + settings.supplies.extra_delay) / step, 9)
+        ages = len(delay_taps(delays + settings.variations.supply_delay[1] / step))
+        times = step * np.arange(-ages, settings.steps + 1)
+        earlier = np.arange(settings.steps + 1)[:, None] + np.arange(ages)[::-1]
+        variations = Variations.build(settings.variations, machine, abs(plan.plasma_current).max())
         passives = plan.passive_currents @ np.asarray(operators.passive_projection).T
         arrays = {
-            "supply_taps": taps,
+            "delays": delays,
             "voltage_limits": settings.limits.voltages(machine),
             "r_b_toroidal": np.asarray(settings.plasma.r_b_toroidal),
             "ranges": [settings.plasma.at_end(machine, end) for end in (0, 1)],
             "freedom": coil_freedom(settings, machine)[0],
-            "planned_currents": plan.at(times[len(taps) :], np.c_[plan.coil_currents, passives]),
-            "requests_before": plan.feed_forward(settings, machine, times),
+            "planned_currents": plan.at(times[ages:], np.c_[plan.coil_currents, passives]),
+            "requests_before": plan.feed_forward(settings, machine, times)[earlier],
         }
         return cls(
             operators=operators,
             circuits=Circuits.build(operators, step, coils_held=False),
             sensors=Sensors.build(Layout.of(machine), settings.sensors, step),
+            variations=None if settings.variations.is_none else variations,
             static=Circuits.build(operators, None, coils_held=True),
             **jax.tree.map(jnp.asarray, arrays),
         )
 
-    def reset(
-        self, key: Key, step: Int[Array, ""], plasma_current: Float[Array, ""], target: Target
-    ) -> TwinState:
+    def nominal(self) -> "Twin":
+        """With the middle plasma, no noise and no variation."""
+        middle, sensors = trees.between(self.ranges[0], self.ranges[1], 0.5), self.sensors
+        quiet = replace(sensors, noise=0 * sensors.noise)
+        return replace(self, ranges=[middle, middle], sensors=quiet, variations=None)
+
+    def joined(self, others: Sequence["Twin"]) -> "Twin":
+        """With their steps after its own. They differ only in their plans."""
+        tables = [(twin.planned_currents, twin.requests_before) for twin in (self, *others)]
+        currents, requests = jax.device_put(trees.concatenate(tables))
+        return replace(self, planned_currents=currents, requests_before=requests)
+
+    def reset(self, key: Key, start: Start) -> TwinState:
         operators, (key, draw_key) = self.operators, jax.random.split(key)
         (low, unflatten), (high, _) = map(ravel_pytree, self.ranges)
         shares = jax.random.uniform(draw_key, low.shape, jnp.float32)
         profile, physics = unflatten(low + shares * (high - low))
+        target, variation = start.target, None
+        if self.variations:
+            variation = self.variations.draw(jax.random.fold_in(draw_key, 1), start.steps_left)
+            boundary, x_points = (
+                p + variation.displacement for p in (target.boundary, target.x_points)
+            )
+            target = Target(boundary, x_points, target.has_x_points)
 
-        planned, free = self.planned_currents[step], self.freedom
+        planned, free = self.planned_currents[start.step], self.freedom
         coils = planned[operators.coils]
         lower, upper = jnp.where(
             free.lower == free.upper, coils, jnp.stack([free.lower, free.upper])
@@ -93,32 +119,38 @@ class Twin(eqx.Module):
             operators,
             self.static,
             profile,
-            plasma_current,
+            start.plasma_current,
             target,
             replace(free, lower=lower, upper=upper, rest=coils),
             planned[operators.passives],
         )
-        requests = jax.lax.dynamic_slice_in_dim(self.requests_before, step, len(self.supply_taps))
+        plasma = PlasmaState.at_rest(operators, equilibrium, physics)
         return TwinState(
-            plasma=PlasmaState.at_rest(operators, equilibrium, physics),
-            requests=requests[::-1],
-            readings=jnp.broadcast_to(self._read(equilibrium), self.sensors.taps.shape),
+            plasma=disturbances.ready(plasma) if variation else plasma,
+            requests=self.requests_before[start.step],
+            readings=jnp.broadcast_to(self._read(equilibrium, variation), self.sensors.taps.shape),
             key=key,
             solved=equilibrium.converged(operators),
+            variation=variation,
         )
 
     def step(self, state: TwinState, request: Voltages) -> TwinState:
-        request = jnp.clip(request, -self.voltage_limits, self.voltage_limits)
-        requests = push(state.requests, request)
-        plasma = advance(
-            self.operators, self.circuits, state.plasma, tap(self.supply_taps, requests)
+        operators, circuits, plasma = self.operators, self.circuits, state.plasma
+        requests = push(
+            state.requests, jnp.clip(request, -self.voltage_limits, self.voltage_limits)
         )
+        if variation := jax.lax.stop_gradient(state.variation):
+            circuits = circuits.with_wall(operators, variation.levels["wall_resistance"])
+            plasma = variation.jolted(operators, circuits, plasma)
+            variation = replace(variation, waits=variation.waits - 1)
+        plasma = advance(operators, circuits, plasma, self._supplied(requests, variation))
         return TwinState(
             plasma=plasma,
             requests=requests,
-            readings=push(state.readings, self._read(plasma.equilibrium)),
+            readings=push(state.readings, self._read(plasma.equilibrium, variation)),
             key=state.key + jnp.array([0, 1], jnp.uint32),  # Threefry needs only distinct keys.
-            solved=state.solved & ~plasma.failed(self.operators),
+            solved=state.solved & ~plasma.failed(operators),
+            variation=variation,
         )
 
     def signals(self, state: TwinState) -> Signals:
@@ -129,7 +161,7 @@ class Twin(eqx.Module):
             solved=state.solved,
             plasma_current=equilibrium.plasma_current,
             coil_currents=equilibrium.coil_currents(operators),
-            voltages=tap(self.supply_taps, state.requests),
+            voltages=self._supplied(state.requests, state.variation),
             centroid=centroid(operators, equilibrium.distribution),
             q95=q95(operators, equilibrium, self.r_b_toroidal),
             boundary=surfaces.boundary(operators, equilibrium),
@@ -137,6 +169,13 @@ class Twin(eqx.Module):
             topology=equilibrium.topology,
         )
 
-    def _read(self, equilibrium: Equilibrium) -> Float[Array, " reading"]:
+    def _supplied(self, requests: Line, variation: Variation | None) -> Voltages:
+        if variation is None:
+            return tap(taps_on(len(requests), self.delays), requests)
+        delays = self.delays + variation.levels["supply_delay"] / self.circuits.step
+        return tap(taps_on(len(requests), delays), requests) + variation.supply_offsets
+
+    def _read(self, equilibrium: Equilibrium, variation: Variation | None) -> Readings:
         operators = self.operators
-        return jnp.append(equilibrium.sensors(operators), equilibrium.coil_currents(operators))
+        true = jnp.append(equilibrium.sensors(operators), equilibrium.coil_currents(operators))
+        return true * variation.gains + variation.offsets if variation else true
