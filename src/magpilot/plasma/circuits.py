@@ -149,7 +149,9 @@ class Response(eqx.Module):
 @jax.custom_batching.sequential_vmap
 def _inverse(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """One at a time. A batch waits on XLA's thread pool, so two at once can hang it for good."""
-    return jnp.linalg.inv(matrix)
+    # On a CPU, sorting out the pivots of `inv` takes longer than all of this.
+    turn, triangle = jnp.linalg.qr(matrix)
+    return jax.scipy.linalg.solve_triangular(triangle, turn.T)
 
 
 @_inverse.defjvp

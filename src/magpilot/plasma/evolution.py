@@ -23,7 +23,7 @@ from magpilot.plasma.circuits import (
 )
 from magpilot.plasma.equilibrium import Equilibrium, assess, improve, rigid_stiffness
 from magpilot.plasma.fixed_point import converge
-from magpilot.plasma.flux_map import Field, contract
+from magpilot.plasma.flux_map import contract
 from magpilot.plasma.ohms_law import Amplitudes, Coupling, OhmsLaw
 from magpilot.plasma.profile import Profile
 from magpilot.plasma.state import Debts, PlasmaState, Spread
@@ -35,7 +35,7 @@ _MAX_PASSES = 100
 
 class StepGuess(eqx.Module):
     spread: Spread
-    height: Field
+    bend: Float[Array, " loop"]  # Wb, of Ohm's law
     iron_flux: IronFlux
 
 
@@ -62,7 +62,7 @@ class TimeStep(eqx.Module):
     def prediction(self) -> StepGuess:
         before, state = self.before, self.before.equilibrium
         spread = jax.tree.map(jnp.add, before.improved, before.trend)
-        return StepGuess(spread, state.height, state.currents.iron_flux(self.operators))
+        return StepGuess(spread, 0 * self.law.debt, state.currents.iron_flux(self.operators))
 
     def stiffness(self) -> Float[Array, " 2"]:
         stiffness = rigid_stiffness(self.operators, self.before.equilibrium, self.response)
@@ -73,13 +73,11 @@ class TimeStep(eqx.Module):
 
         That is cheaper, and the next step makes up the difference.
         """
-        response, height, before = self.response, None, self.before.equilibrium.currents
+        response, before = self.response, self.before.equilibrium.currents
         if follows:
-            response, height = (
-                response.through(self.operators, before, guess.iron_flux),
-                guess.height,
-            )
-        return self.law.coupling(self.operators, response, guess.spread.distribution, height)
+            response = response.through(self.operators, before, guess.iron_flux)
+        bend = guess.bend if follows else 0
+        return self.law.coupling(self.operators, response, guess.spread.distribution, bend)
 
     def driven(self, coupling: Coupling, voltages: Voltages) -> tuple[Amplitudes, Sources]:
         return coupling.driven(self._imposed(self.before.equilibrium.currents, voltages))
@@ -122,7 +120,7 @@ class TimeStep(eqx.Module):
             landmarks,
         )
         spread = Spread(improve(operators, state, imbalance, stiffness), corrections)
-        return StepGuess(spread, state.height, iron_flux), state
+        return StepGuess(spread, self.law.bend(operators, state), iron_flux), state
 
     def result(self, improved: Spread, state: Equilibrium) -> PlasmaState:
         before, operators = self.before, self.operators

@@ -110,15 +110,13 @@ class OhmsLaw(eqx.Module):
         return cls(state, drop, driven, before.debts.plasma, weights, linkage, loops, impedance)
 
     def coupling(
-        self, operators: Operators, response: Response, distribution: Field, height: Field | None
+        self, operators: Operators, response: Response, distribution: Field, owed: Array | float
     ) -> Coupling:
+        """`owed` is from `bend`, for the last guess."""
         before, whole = self.before, Loop.of(operators, response, distribution)
         weights, linkage = distribution[None], whole.linkage[None]
-        if before.profile.evolved and height is None:
+        if before.profile.evolved:
             weights, linkage = self.weights, self.weight_linkage
-        elif before.profile.evolved and height is not None:
-            weights = self._midway(operators, height)
-            linkage = jax.vmap(plasma_linkage, (None, 0))(operators, weights)
         own = weigh(weights, whole.own_flux + self.drop * distribution)
         followers = jnp.vstack([whole.followers, self.corrections.followers])
         return Coupling(
@@ -131,7 +129,7 @@ class OhmsLaw(eqx.Module):
             impedance=jnp.c_[own, self.correction_impedance]
             + (linkage[:, None] * followers).sum(axis=2),
             surplus=before.plasma_current * own
-            + self.debt
+            + (self.debt + owed)
             - weigh(weights, before.flux + self.drop * self.driven),
         )
 
@@ -140,8 +138,20 @@ class OhmsLaw(eqx.Module):
         weights = after.distribution[None]
         if after.profile.evolved:
             weights = self._midway(operators, after.height)
+        return self.debt + weigh(weights, self._imbalance(after))
+
+    def bend(self, operators: Operators, after: Equilibrium) -> Float[Array, " loop"]:
+        """What the law gains when its weights move from the step's start to its middle.
+
+        It is of second order, so it can lag by a pass, and the weights' linkage is found just once.
+        """
+        if not after.profile.evolved:
+            return 0 * self.debt
+        return weigh(self._midway(operators, after.height) - self.weights, self._imbalance(after))
+
+    def _imbalance(self, after: Equilibrium) -> Field:
         resistive = self.drop * (after.plasma_current * after.distribution - self.driven)
-        return self.debt + weigh(weights, after.flux - self.before.flux + resistive)
+        return after.flux - self.before.flux + resistive
 
     def _midway(self, operators: Operators, height: Field) -> Fields:
         """The weights at the middle of the step. At either end, wobbles would pump li."""
