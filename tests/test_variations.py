@@ -218,6 +218,7 @@ def test_a_file_with_its_own_snapshots_is_one_scenario(command, tmp_path):
     snapshot = "{ time = 0, current = 4e5, miller = { centre = [2.3, 0], minor_radius = 0.45 } }"
     (tmp_path / "mine.toml").write_text(f'base = "west-any-shape"\nsnapshots = [{snapshot}]')
     assert not isinstance(load_scenario("mine.toml"), Family)
+    assert not isinstance(load_scenario("whole.toml", {"snapshots[0].current": 4e5}), Family)
     with pytest.raises(magpilot.InputError, match=r"100 scenarios in a row.*'wall'"):
         load_scenario("whole.toml", {"any_shape.minor_radius": 0.9}).training_task()
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -27,14 +27,20 @@ def layered(base: Table, changes: Table) -> Table:
     for name in _WITH_PRESETS:
         if isinstance(changes.get(name), dict) and "preset" in changes[name]:
             merged[name] = changes[name]
-    if "snapshots" in changes and "any_shape" not in changes:
-        merged.pop("any_shape", None)
-    return merged
+    return _asking_for(merged, changes)
+
+
+def _asking_for(table: Table, changed: Collection[str]) -> Table:
+    """Whoever changes the snapshots wants those followed, and not drawn ones."""
+    if "snapshots" in changed and "any_shape" not in changed:
+        return {name: value for name, value in table.items() if name != "any_shape"}
+    return table
 
 
 def overridden(table: Table, overrides: Table) -> Table:
     """Each replaces what its key names, such as `limits.margin` or `snapshots[0].current`."""
     table = table | {name: {} for name in _WITH_PRESETS if f"{name}.preset" in overrides}
+    table = _asking_for(table, {re.split(r"[.\[]", name)[0].strip() for name in overrides})
     for name, value in overrides.items():
         if name.count(".") + name.count("[") > MAX_NESTING:
             raise InputError("--set", "", f"a key is over {MAX_NESTING} levels deep. Shorten it.")

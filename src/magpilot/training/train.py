@@ -81,7 +81,7 @@ def train(
             progress.warn(f"There is no run in {folder} yet, so one is started.")
         resolved = {"name": agent} | settings.model_dump(mode="json", exclude_none=True)
         scenario = given.with_settings(agent=resolved).planned(progress)
-        if isinstance(scenario, Scenario):
+        if type(scenario) is Scenario:  # A family has no one best.
             progress.stage("Finding the best that can be done")
             progress.at_best(scenario.at_best)
     progress.stage("Compiling")
