@@ -15,6 +15,7 @@ from magpilot.assessment.closed_loop import ClosedLoop
 from magpilot.deployment.program import traced
 from magpilot.deployment.to_onnx import onnx_model
 from magpilot.formats.beamlines import BUILT_IN
+from magpilot.tasks.tokamak.linear_twin import LinearTwin
 
 NAME = '*/ x "\\??/ é'
 
@@ -95,7 +96,9 @@ def test_margins_match_python_control_s():
     """An unstable pole, a late sensor, a supply that is 1.5 steps late, and a PI controller."""
     step, z = 1e-3, control.tf("z")
     sensors, gains = np.array([[[0.6]], [[0.4]]]), np.array([[1, 1], [-0.02, -1.5]])
-    loop = ClosedLoop(np.array([[1.03, 0.1]]), sensors, gains, np.array([1.5]), step)
+    loop = ClosedLoop(
+        LinearTwin(np.array([[1.03, 0.1]]), sensors, np.array([1.5]), 30), gains, step
+    )
     around = 0.1 / (z - 1.03) * (0.6 + 0.4 / z) * (1.5 + 0.02 / (z - 1)) * (1 / z + z**-2) / 2
     theirs = control.feedback(around.minreal()).poles()
     assert np.sort_complex(np.exp(step * loop.poles())) == pytest.approx(np.sort_complex(theirs))

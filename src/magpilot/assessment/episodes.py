@@ -1,10 +1,7 @@
 """Running a controller on the reference-grade solver, and keeping what happened."""
 
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from threading import Event
 from typing import Any
 
 import jax
@@ -17,6 +14,7 @@ from magpilot.control.supervisor import Supervisor
 from magpilot.core import trees
 from magpilot.core.files import Arrays
 from magpilot.core.progress import Progress
+from magpilot.core.threads import OnShare, in_threads
 from magpilot.machine.grade import REFERENCE
 from magpilot.tasks.environment import START, Stretch, TaskEnvironment
 from magpilot.tasks.task import Key, Status
@@ -59,24 +57,16 @@ def run_episodes(
     size = -(-count // (2 * -(-count // (2 * _BATCH)))) if count > _WORTH_SPLITTING else count
     numbers = np.arange(size * -(-count // size)).reshape(-1, size)
     chosen = np.minimum(numbers, max(len(members) - 1, 0))
-    done, is_cancelled = np.zeros(len(chosen)), Event()
 
-    def run_batch(batch: int) -> Arrays:
+    def run_batch(batch: int, on_share: OnShare) -> Arrays:
         def on_step(step: int) -> None:
-            if is_cancelled.is_set():
-                raise KeyboardInterrupt
-            done[batch] = min(step / scenario.steps, 1)
-            progress.advance(float(done.mean()), {})
+            on_share(step / scenario.steps)
 
         own = jax.random.fold_in(key, batch)
         with REFERENCE.precision():  # Each thread has its own setting.
             return _run_batch(task, controller, own, chosen[batch], frames, on_step, with_signals)
 
-    with ThreadPoolExecutor(os.cpu_count()) as threads:
-        try:
-            batches = list(threads.map(run_batch, range(len(chosen))))
-        finally:
-            is_cancelled.set()
+    batches = in_threads(run_batch, len(chosen), progress)
     arrays = trees.take(trees.concatenate(batches), slice(count))
     first, levels = arrays.pop("first_measurements"), arrays.pop("levels")
     variables: dict[str, Any] = {

@@ -1,8 +1,5 @@
 """Error and survival against each variation in turn. See docs/robustness.md."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
-from threading import Event
 from typing import Any
 
 import equinox as eqx
@@ -13,6 +10,7 @@ import numpy as np
 from magpilot.control.controller import Controller
 from magpilot.core import trees
 from magpilot.core.progress import Progress
+from magpilot.core.threads import OnShare, in_threads
 from magpilot.machine.grade import Grade
 from magpilot.tasks import environment
 from magpilot.tasks.task import Key, Status
@@ -37,9 +35,8 @@ def robustness(
     widest = {name: max(levels) for name, levels in _LEVELS.items()}
     with grade.precision():
         task = scenario.with_settings(variations=VariationSettings(**widest)).task(grade)
-    done, is_cancelled = np.zeros(_PLASMAS), Event()
 
-    def run(plasma: int) -> Any:
+    def run(plasma: int, on_share: OnShare) -> Any:
         with grade.precision():
             starts = [environment.start(at_levels(task, case), key, plasma) for case in _CASES]
             count = len(starts)
@@ -49,17 +46,12 @@ def robustness(
                 running, totals = _step(
                     task, controller, controller.reference(step), running, totals
                 )
-                done[plasma] = (step + 1) / task.steps
-                progress.advance(float(done.mean()), {})
-                if is_cancelled.is_set() or np.all(totals[0]):
+                on_share((step + 1) / task.steps)
+                if np.all(totals[0]):
                     break
             return jax.device_get(totals)
 
-    with ThreadPoolExecutor(os.cpu_count()) as threads:
-        try:
-            status, sums = trees.stack(list(threads.map(run, range(_PLASMAS))))
-        finally:
-            is_cancelled.set()
+    status, sums = trees.stack(in_threads(run, _PLASMAS, progress))
     nominal, *others = map(_point, status.T, sums.sum(axis=0))
     maps: dict[str, Any] = {}
     for name, levels in _LEVELS.items():

@@ -47,8 +47,8 @@ def _maps(columns: list[Any], settings: TokamakSettings) -> Figure:
         axes.axvspan(*factor * np.array(getattr(settings.variations, name)), color="0.92")
         for column, colour in zip(columns, (ACHIEVED, REQUESTED), strict=False):
             _map(axes, column, name, factor, colour)
-        axes.margins(0.08, 0.2)
-        axes.set_ylim(bottom=0)
+        axes.margins(x=0.1)
+        axes.set_ylim(0, 1.2 * axes.get_ylim()[1])
     all_axes[0].set_xscale("log")
     all_axes[0].set_xticks([0.25, 0.5, 1, 2, 4], ["0.25", "0.5", "1", "2", "4"])
     all_axes[0].xaxis.set_minor_locator(NullLocator())
@@ -66,7 +66,7 @@ def _map(axes: Axes, column: dict[str, Any], name: str, factor: float, colour: s
             axes.plot(level, error, "x", color=LIMIT)
             text, place = f"{point['completed']}/{episodes}", (level, error)
             axes.annotate(
-                text, place, (-4, 3), textcoords="offset points", ha="right", color=colour
+                text, place, (0, 5), textcoords="offset points", ha="center", color=colour
             )
 
 

@@ -69,10 +69,9 @@ def train(
         if start_from:
             other = Run.open(start_from)
             other.check_fits(given, "--from")
-            earlier, agent = (
-                other.controller(),
-                agent or ("pid" if other.record.agent == "pid" else None),
-            )
+            earlier = other.controller()
+            if agent is None and other.record.agent == "pid":
+                agent = "pid"
         agent, settings = chosen_agent(given, agent)
         budget = budget or Budget(**AGENTS[agent].default_budget(given, settings))
         record = _record(given, task, agent, seed or 0, budget, overrides)

@@ -34,6 +34,7 @@ from magpilot.tasks.tokamak.variations import VariationSettings
 
 MAX_DELAY_STEPS = 100
 MAX_DURATION = 100.0  # s
+MAX_PLANNED_STEPS = 1_000_000
 
 
 class ProfileRanges(ProfileSettings):
@@ -116,6 +117,9 @@ class TokamakSettings(FileSettings):
         extra = self.supplies.extra_delay + self.variations.supply_delay[1]
         if max(self.sensors.delay, extra) > MAX_DELAY_STEPS * self.time_step:
             raise ValueError(f"time_step: a delay is over {MAX_DELAY_STEPS} steps. Lengthen it.")
+        if self.any_shape and self.any_shape.scenarios * self.steps > MAX_PLANNED_STEPS:
+            problem = f"they come to over {MAX_PLANNED_STEPS:,} steps. Use fewer, or shorter ones."
+            raise ValueError(f"any_shape.scenarios: {problem}")
         return self
 
     def contents(self) -> dict[str, Any]:
