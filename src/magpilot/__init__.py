@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from magpilot.assessment.stability import margins
     from magpilot.cases.solve import solve
     from magpilot.deployment.export import export
+    from magpilot.formats.convert import convert
     from magpilot.runs.run import load
-    from magpilot.tasks.catalogue import new
+    from magpilot.tasks.new import new
     from magpilot.training.distil import distil
     from magpilot.training.search import search
     from magpilot.training.study import study
@@ -24,12 +25,13 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that each job waits only for the libraries that it needs.
 _HOMES = {
+    "convert": "formats.convert",
     "distil": "training.distil",
     "evaluate": "assessment.evaluation",
     "export": "deployment.export",
     "load": "runs.run",
     "margins": "assessment.stability",
-    "new": "tasks.catalogue",
+    "new": "tasks.new",
     "record": "assessment.recording",
     "report": "assessment.report",
     "search": "training.search",
@@ -43,6 +45,7 @@ __all__ = [
     "MagpilotError",
     "Progress",
     "TrainingError",
+    "convert",
     "distil",
     "evaluate",
     "export",

@@ -34,13 +34,14 @@ def _trajectories(evaluation: PlainEvaluation, scenario: SteeringScenario) -> Fi
         for steps in [lengths(rewards[n])]
     ]
     titles += ["What the correctors added (\N{MICRO SIGN}rad)", "Rms orbit of each episode (mm)"]
-    figure, (*orbits, kicks, sizes) = panels(titles, "Distance along the beam (m)", 2, 3)
+    along = "Monitor" if line.optics.matrix else "Distance along the beam (m)"
+    figure, (*orbits, kicks, sizes) = panels(titles, along, 2, 3)
     style = "o-" if len(line.monitors) <= 40 else "-"
     for axes, n in zip(orbits, (typical, worst), strict=True):
         axes.axhspan(-goals[n], goals[n], color="grey", alpha=0.15, lw=0, label="The goal's rms")
         for orbit, colour, label in ((before, REQUESTED, "Before"), (after, ACHIEVED, "After")):
             axes.plot(places[line.monitors], orbit[n], style, ms=3.5, lw=1, c=colour, label=label)
-        axes.set(xlabel="Distance along the beam (m)", ylabel="mm", xmargin=0.02)
+        axes.set(xlabel=along, ylabel="mm", xmargin=0.02)
     orbits[0].legend(ncols=3, frameon=False, loc="upper left")
     orbits[0].set_ymargin(0.25)
     added = 1e6 * (traces["last_kicks"] - traces["first_kicks"]).to_numpy()

@@ -37,10 +37,15 @@ class Optics(FileSettings):
     ring: bool | None = None  # None if the file does not show which
     tunes: tuple[Number | None, Number | None] = (None, None)
     elements: Annotated[list[Element], Field(min_length=1, max_length=MAX_ELEMENTS)]
+    # In m/rad, by monitor and corrector. It takes the place of the optics, in either plane.
+    matrix: list[list[Number]] | None = None
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
         self.elements.sort(key=lambda element: element.s)
+        rows, columns = (len(self.of_kind(kind, 0)) for kind in ("monitors", "correctors"))
+        if self.matrix is not None and [*map(len, self.matrix)] != rows * [columns]:
+            raise ValueError("matrix: give a row for each monitor, with a value for each kicker.")
         return self
 
     def column(self, name: str) -> Float[np.ndarray, " element"]:
@@ -62,6 +67,10 @@ class Optics(FileSettings):
         self, plane: int, is_ring: bool, monitors: Indices, kickers: Indices
     ) -> Float[np.ndarray, "monitor kicker"]:
         """In m/rad: of the trajectory along a line, or of a ring's closed orbit."""
+        if self.matrix:
+            every = np.zeros((len(self.elements),) * 2)
+            every[np.ix_(self.of_kind("monitors", 0), self.of_kind("correctors", 0))] = self.matrix
+            return every[np.ix_(monitors, kickers)]
         beta, phase = self.twiss(plane)
         size = np.sqrt(np.outer(beta[monitors], beta[kickers]))
         advance = 2 * np.pi * (phase[monitors, None] - phase[kickers])

@@ -14,7 +14,7 @@ from pydantic import Field, model_validator
 
 from magpilot.boltzmann import contraction, qaoa
 from magpilot.boltzmann.graphs import Graph
-from magpilot.core.errors import InputError
+from magpilot.core.errors import InputError, needing
 from magpilot.core.settings import NonNegative, Positive, Settings, one_of
 
 METHODS = "exact", "sa", "sqa", "qaoa", "dimod"
@@ -171,8 +171,5 @@ def _each(find: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _back_end(name: str) -> Any:
-    try:
+    with needing("annealing"):
         return importlib.import_module(f"magpilot.boltzmann.{name}")
-    except ModuleNotFoundError as error:
-        problem = f"this method needs {error.name}: pip install 'magpilot[annealing]'"
-        raise InputError("", "", problem) from None

@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
-from matplotlib.patches import Polygon
 
 from magpilot.core.style import ACHIEVED, REQUESTED, STYLE
+from magpilot.formats.sections import draw_structure
 
 if TYPE_CHECKING:
     from magpilot.cases.solution import Solution
@@ -72,14 +71,7 @@ def _traces(solution: "Solution") -> dict[str, dict[str, np.ndarray]]:
 
 def _section(axes: Axes, solution: "Solution") -> None:
     machine, case, last = solution.problem.machine, solution.problem.case, solution.slices[-1]
-    windings = [winding.corners() for coil in machine.coils for winding in coil.windings]
-    solids = [part.solid() for part in machine.passives if not part.shell]
-    iron = [np.array(outline) for outline in machine.iron.outlines] if machine.iron else []
-    for outlines, colour in ((iron, "#e4e7eb"), (solids, "#9aa3ae"), (windings, "#c8963e")):
-        axes.add_collection(PolyCollection(outlines, color=colour, linewidth=0.4))
-    for shell in (part.shell for part in machine.passives if part.shell):
-        axes.plot(*np.transpose(shell), color="#9aa3ae", linewidth=1)
-    wall = axes.add_patch(Polygon(machine.wall_polygon, fill=False, linewidth=1))
+    wall = draw_structure(axes, machine)[0]
     normalised = (last.flux - last.axis_flux) / (last.boundary_flux - last.axis_flux)
     surfaces = axes.contour(
         solution.r, solution.z, normalised, np.arange(1, 16) / 10, colors=ACHIEVED, linewidths=0.4

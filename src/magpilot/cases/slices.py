@@ -16,6 +16,7 @@ from magpilot.core.polygons import Points, Polygon
 from magpilot.machine.operators import Operators
 from magpilot.plasma import surfaces
 from magpilot.plasma.deformation import moved
+from magpilot.plasma.equilibrium import Equilibrium
 from magpilot.plasma.flux_map import centroid
 from magpilot.plasma.levels import Levels
 from magpilot.plasma.state import PlasmaState
@@ -121,20 +122,38 @@ def _restored(operators: Operators, essentials: PlasmaState) -> PlasmaState:
     return replace(essentials, equilibrium=state)
 
 
-@eqx.filter_jit
-def _figures(operators: Operators, plasma: PlasmaState, field: Array) -> dict[str, Any]:
-    state, topology = plasma.equilibrium, plasma.equilibrium.topology
-    sign, r0 = jnp.sign(state.plasma_current), state.profile.r0
-    fine = jnp.linspace(0, 1, _FINER * (len(PSI_N) - 1) + 1, dtype=r0.dtype)
+def profiles(
+    operators: Operators, state: Equilibrium, field: Array, count: int, rays: int
+) -> dict[str, Array]:
+    """At even levels. q is infinite on a separatrix, so its last value is then from just inside."""
+    topology, sign, r0 = state.topology, jnp.sign(state.plasma_current), state.profile.r0
+    fine = jnp.linspace(0, 1, _FINER * (count - 1) + 1, dtype=r0.dtype)
     pressure_term, field_term = state.profile.terms(Levels.at(fine))
     slopes = jnp.stack([pressure_term / r0, field_term * mu_0 * r0]) / (2 * jnp.pi)
     pieces = (slopes[:, 1:] + slopes[:, :-1]) / 2 * topology.depth / (len(fine) - 1)
     pressure, excess = jnp.pad(jnp.cumsum(pieces[:, ::-1], axis=1)[:, ::-1], ((0, 0), (0, 1)))
-    r_b, levels = jnp.sqrt(field**2 + 2 * excess[::_FINER]), jnp.maximum(fine[::_FINER], 1e-3)
+    r_b = jnp.sign(field) * jnp.sqrt(field**2 + 2 * excess[::_FINER])
+    levels = jnp.clip(fine[::_FINER], 1e-3, jnp.where(topology.limited, 1, 0.998))
     q = jax.vmap(surfaces.safety_factor, (None, None, 0, 0, None))(
-        operators, state, r_b, levels, _Q_RAYS
+        operators, state, r_b, levels, rays
     )
-    q95 = surfaces.safety_factor(operators, state, r_b[-2])
+    return {
+        "r_b_toroidal": r_b,
+        "q": q,
+        "pressure": pressure[::_FINER],
+        "p_prime": sign * slopes[0, ::_FINER],
+        "ff_prime": sign * slopes[1, ::_FINER],
+    }
+
+
+@eqx.filter_jit
+def _figures(operators: Operators, plasma: PlasmaState, field: Array) -> dict[str, Any]:
+    state, topology = plasma.equilibrium, plasma.equilibrium.topology
+    sign, found = (
+        jnp.sign(state.plasma_current),
+        profiles(operators, state, field, len(PSI_N), _Q_RAYS),
+    )
+    q95, q = surfaces.safety_factor(operators, state, found.pop("r_b_toroidal")[-2]), found["q"]
     transport, electrons = plasma.physics.transport, plasma.electrons
     probes, loops = jnp.split(state.sensors(operators), [operators.probe_count])
     passives = operators.passive_patterns.sum(axis=0) * state.currents.sources[operators.passives]
@@ -155,11 +174,9 @@ def _figures(operators: Operators, plasma: PlasmaState, field: Array) -> dict[st
         "strike_points": strike_points(operators, state),
         "probes": probes,
         "flux_loops": loops,
+        **found,
         "q": q.at[-2].set(q95).at[-1].set(jnp.where(topology.limited, q[-1], jnp.inf)),
-        "pressure": pressure[::_FINER],
-        "p_prime": sign * slopes[0, ::_FINER],
-        "ff_prime": sign * slopes[1, ::_FINER],
-        "electron_temperature": electrons.at(transport, 1 - fine[::_FINER])
+        "electron_temperature": electrons.at(transport, 1 - jnp.asarray(PSI_N, field.dtype))
         if transport and electrons
         else None,
     }

@@ -10,8 +10,11 @@ from jaxtyping import Float
 
 from magpilot.cases.problem import Problem
 from magpilot.cases.slices import Slice
-from magpilot.core.errors import ConvergenceError
+from magpilot.cases.stored import stored
+from magpilot.core.errors import ConvergenceError, InputError
 from magpilot.core.files import replacing, user_path
+from magpilot.formats.equilibrium_files import GEQDSK_SUFFIXES, write_equilibria, written_cocos
+from magpilot.formats.imas_files import is_imas
 from magpilot.plasma.linearisation import LinearModel, linearise
 
 if TYPE_CHECKING:  # They take a second to import, which most solves need not wait for.
@@ -95,15 +98,29 @@ class Solution:
 
         return dataset(self)
 
-    def save(self, path: str | Path) -> None:
-        """As netCDF. It replaces any file there."""
-        with replacing(user_path(path)) as partial:
-            self.to_dataset().to_netcdf(partial, engine="scipy")
+    def save(self, path: str | Path, cocos: int | None = None) -> None:
+        """In the format that its name shows: see docs/solve.md. It replaces any file there."""
+        path = user_path(path)
+        if not is_exchanged(path, cocos):
+            with replacing(path) as partial:
+                return self.to_dataset().to_netcdf(partial, engine="scipy")
+        count = len(self.slices)
+        chosen = range(count) if is_imas(path) else [count - 1]
+        write_equilibria(path, [stored(self, index) for index in chosen], cocos)
 
     def plot(self) -> "Figure":
         from magpilot.cases.plot import plot
 
         return plot(self)
+
+
+def is_exchanged(path: Path, cocos: int | None) -> bool:
+    """Whether this name is that of G-EQDSK or IMAS, rather than of our own netCDF."""
+    if path.name.lower().endswith((*GEQDSK_SUFFIXES, ".json", ".imas.nc")):
+        return bool(written_cocos(path, cocos))
+    if cocos is not None:
+        raise InputError(path, "cocos", "is for G-EQDSK and IMAS. Leave it out.")
+    return False
 
 
 def _plain(value: Any) -> Any:

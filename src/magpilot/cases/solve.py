@@ -11,10 +11,12 @@ from magpilot.cases.problem import Problem
 from magpilot.cases.settings import Case
 from magpilot.cases.solution import Solution
 from magpilot.core.progress import Progress
-from magpilot.core.settings import lower_keys, read_toml, validate
+from magpilot.core.settings import Settings, lower_keys, read_toml, validate
+from magpilot.formats.imports import with_imports, with_signals
 from magpilot.formats.machines import load_machine
 from magpilot.machine.description import Machine
 from magpilot.machine.grade import REFERENCE, Grade
+from magpilot.plasma.requests import with_current
 
 _MODES = {
     "direct": static.direct,
@@ -23,6 +25,10 @@ _MODES = {
     "evolution": in_time.evolution,
     "inverse-evolution": in_time.inverse_evolution,
 }
+
+
+class _Head(Settings):
+    machine: str
 
 
 def solve(case: str | Path | Mapping[str, Any], *, progress: Progress | None = None) -> Solution:
@@ -38,8 +44,11 @@ def solve_at(
 ) -> Solution:
     path = None if isinstance(case, Mapping) else Path(case)
     source = path or "case"
-    settings = validate(Case, read_toml(path) if path else lower_keys(case, source), source)
-    machine = load_machine(settings.machine, path)
+    table = read_toml(path) if path else lower_keys(case, source)
+    name = validate(_Head, {key: table[key] for key in table.keys() & {"machine"}}, source).machine
+    machine = load_machine(name, path)
+    table = with_signals(with_imports(table, path, source), machine, path)
+    settings = validate(Case, with_current(table, source), source)
     with grade.precision():
         problem = Problem(source, settings, machine, grade, progress or Progress())
         solution = _MODES[settings.mode](problem)

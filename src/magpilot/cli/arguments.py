@@ -1,27 +1,9 @@
 """Reading the values of options."""
 
 import tomllib
-from pathlib import Path
 from typing import Any
 
 import magpilot
-
-
-def output_path(
-    path: Path | None, option: str, suffixes: list[str], overwrite: bool
-) -> Path | None:
-    """Checked before the work, so that none is lost."""
-    if path is None:
-        return None
-    path = path.expanduser()
-    if path.suffix.lower() not in suffixes:
-        raise magpilot.InputError(path, option, f"end its name in {' or '.join(suffixes)}.")
-    if path.is_dir() or (path.exists() and not overwrite):
-        raise magpilot.InputError(
-            path, option, "already exists. Choose another, or add --overwrite."
-        )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path
 
 
 def assignments(given: list[str] | None, option: str = "--set") -> dict[str, Any]:

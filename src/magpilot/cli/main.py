@@ -14,7 +14,7 @@ import tomlkit
 import typer
 
 import magpilot
-from magpilot.cli.arguments import assignments, output_path, range_or_list
+from magpilot.cli.arguments import assignments, range_or_list
 from magpilot.cli.display import (
     TerminalProgress,
     describe_margins,
@@ -31,7 +31,8 @@ app = typer.Typer(
 )
 
 TaskName = Annotated[
-    str, typer.Argument(metavar="TASK", help="A built-in task, a TOML or twiss file, or gym:ID.")
+    str,
+    typer.Argument(metavar="TASK", help="A built-in task, a TOML, twiss or CSV file, or gym:ID."),
 ]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder that train wrote.")]
 Overrides = Annotated[
@@ -53,6 +54,9 @@ TrainingSeed = Annotated[int | None, typer.Option(help="Default: 0.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on from the last checkpoint.")]
 OtherTask = Annotated[str | None, typer.Option(help="Another task for the same machine.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace those files.")]
+Cocos = Annotated[
+    int | None, typer.Option(help="To write in. Default: 1 for G-EQDSK, and 17 for IMAS.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, in SI units.")]
 
 
@@ -264,24 +268,48 @@ def export(
 def solve(
     case: Annotated[Path, typer.Argument(metavar="CASE.toml")],
     as_json: AsJson = False,
-    out: Annotated[Path | None, typer.Option(metavar="FILE.nc", help="Save it as netCDF.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.nc", help="Or .geqdsk, .json or .imas.nc for IMAS.")
+    ] = None,
+    cocos: Cocos = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Or .pdf or .svg.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Solve an equilibrium or an evolution, direct or inverse, or reconstruct one."""
-    out, plot = (
-        output_path(out, "--out", [".nc"], overwrite),
-        output_path(plot, "--plot", [".png", ".pdf", ".svg"], overwrite),
-    )
+    from magpilot.cases.solution import is_exchanged
+    from magpilot.core.files import output_path
+    from magpilot.formats.equilibrium_files import GEQDSK_SUFFIXES
+
+    out = out and output_path(out, "--out", [".nc", ".json", *GEQDSK_SUFFIXES], overwrite)
+    plot = plot and output_path(plot, "--plot", [".png", ".pdf", ".svg"], overwrite)
+    is_exchanged(out or Path("--out"), cocos)
     with TerminalProgress() as progress:
         solution = magpilot.solve(case, progress=progress)
         if out:
-            solution.save(out)
+            solution.save(out, cocos)
         if plot:
             solution.plot().savefig(plot, dpi=130)
     print(
         json.dumps(solution.to_json(), allow_nan=False) if as_json else describe_solution(solution)
     )
+
+
+@app.command()
+def convert(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A machine or an equilibrium.")],
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help=".toml, .geqdsk, .json, .nc, .csv or .png.")
+    ],
+    cocos: Cocos = None,
+    from_cocos: Annotated[int | None, typer.Option(help="Default: found from its values.")] = None,
+    at: Annotated[float | None, typer.Option(help="The time of an IMAS slice, in s.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a machine or an equilibrium in another format, or draw it."""
+    options: Any = {"cocos": cocos, "from_cocos": from_cocos, "at": at, "overwrite": overwrite}
+    with TerminalProgress() as progress:
+        path = magpilot.convert(file, out, progress=progress, **options)
+    print(f"Wrote {path}.")
 
 
 @app.command("list")
@@ -304,13 +332,17 @@ def list_all() -> None:
 
 @app.command()
 def new(
-    task: TaskName,
+    task: Annotated[str, typer.Argument(metavar="TASK", help="Any task, or a machine.")],
     out: Annotated[Path, typer.Option(metavar="FILE.toml", help="The file to write.")],
     overrides: Overrides = None,
+    start_from: Annotated[
+        Path | None, typer.Option("--from", metavar="FILE", help="A plasma for the machine.")
+    ] = None,
 ) -> None:
     """Write a task out, whole and commented, for editing."""
+    options: Any = {"overrides": assignments(overrides), "start_from": start_from}
     with TerminalProgress() as progress:
-        magpilot.new(task, out, overrides=assignments(overrides), progress=progress)
+        magpilot.new(task, out, progress=progress, **options)
     print(f"Wrote {out}. To use it: magpilot train {shlex.quote(str(out))}")
 
 

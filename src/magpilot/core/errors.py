@@ -1,7 +1,8 @@
 """The errors that users are meant to see, each as one message."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class MagpilotError(Exception):
@@ -21,6 +22,19 @@ class ConvergenceError(MagpilotError):
 
 class TrainingError(MagpilotError):
     """Training cannot go on."""
+
+
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """For the imports of what an extra installs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MagpilotError(f"This needs {error.name}: pip install 'magpilot[{extra}]'") from None
+
+
+def some(names: list[str], most: int = 6) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,21 @@ Arrays = dict[str, np.ndarray]
 DAMAGED = (OSError, EOFError, ValueError, zipfile.BadZipFile)
 
 
-def user_path(name: str | Path) -> Path:
-    return Path(os.path.expanduser(name))  # noqa: PTH111  # Path's own raises on an unknown ~name.
+def user_path(name: str | Path, named_in: Path | None = None) -> Path:
+    """Relative to the file that names it, if one does."""
+    path = os.path.expanduser(name)  # noqa: PTH111  # Path's own raises on an unknown ~name.
+    return (named_in.parent if named_in else Path()) / path
+
+
+def output_path(name: str | Path, option: str, suffixes: Sequence[str], overwrite: bool) -> Path:
+    """Checked before the work, so that none is lost."""
+    path = user_path(name)
+    if path.suffix.lower() not in suffixes:
+        raise InputError(path, option, f"end its name in {' or '.join(suffixes)}.")
+    if path.is_dir() or (path.exists() and not overwrite):
+        raise InputError(path, option, "already exists. Choose another, or add --overwrite.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
 
 
 @contextmanager

@@ -128,18 +128,34 @@ def validate(
         raise InputError(source, field, problem) from None
 
 
+def check_size(path: Path, most: int = MAX_FILE_BYTES) -> None:
+    try:
+        if path.stat().st_size > most:
+            raise InputError(path, "", f"is over {most:,} bytes. Keep only what is needed.")
+    except (OSError, ValueError) as error:
+        raise _unreadable(path, error) from None
+
+
+def read_text(path: Path) -> str:
+    check_size(path)
+    try:
+        # Text pasted from a page has no-break spaces, which look like any other.
+        return path.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
+    except OSError as error:
+        raise _unreadable(path, error) from None
+    except UnicodeDecodeError:
+        raise InputError(path, "", "is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _unreadable(path: Path, error: Exception) -> InputError:
+    reason = getattr(error, "strerror", error)
+    return InputError(path, "", f"cannot be read: {reason}. Check the path.")
+
+
 def read_table(path: Path, language: str, parse: Callable[[str], Any]) -> Any:
     """Read a text file, with its keys in lower case."""
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(path, "", f"is over {MAX_FILE_BYTES:,} bytes. Use fewer points.")
-        # Text pasted from a page has no-break spaces, which look like any other.
-        text = path.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
-        return lower_keys(parse(text), path)
-    except OSError as error:
-        raise InputError(path, "", f"cannot be read: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise InputError(path, "", "is not UTF-8 text. Save it as UTF-8.") from None
+        return lower_keys(parse(read_text(path)), path)
     except (ValueError, RecursionError) as error:
         raise InputError(path, "", f"is not valid {language}: {error}. Correct it there.") from None
 

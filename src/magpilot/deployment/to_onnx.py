@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from magpilot.core.errors import MagpilotError
+from magpilot.core.errors import needing
 from magpilot.deployment.program import Node, Program
 
 _OPSET, _IR_VERSION = 18, 8
@@ -16,10 +16,8 @@ _REDUCTIONS = {"add": "ReduceSum", "max": "ReduceMax", "min": "ReduceMin"}
 
 class _Graph:
     def __init__(self) -> None:
-        try:
+        with needing("onnx"):
             import onnx
-        except ImportError:
-            raise MagpilotError("This needs ONNX: pip install 'magpilot[onnx]'") from None
         self.onnx, self.nodes, self.constants = onnx, [], []  # type: ignore[var-annotated]
 
     def constant(self, values: Any, kind: type = np.int64) -> str:

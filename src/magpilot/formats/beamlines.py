@@ -1,4 +1,4 @@
-"""A beam line's optics, from a MAD-X twiss file or from our TOML, and to our TOML."""
+"""A beam line's optics, from a MAD-X twiss file, a response matrix or our TOML, and to our TOML."""
 
 import bz2
 import gzip
@@ -16,9 +16,12 @@ import tomlkit
 from magpilot.beamline.optics import MAX_ELEMENTS, Element, Optics
 from magpilot.core.errors import InputError
 from magpilot.core.settings import Table, read_toml, validate
+from magpilot.formats.sheet import is_sheet
+from magpilot.formats.tables import read_response
 
 MAX_TWISS_BYTES = 300_000_000  # unpacked
 BUILT_IN = {"awake": Path(str(resources.files("magpilot.beamline"))) / "awake.toml"}
+_MAX_RESPONSES = 500_000
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
@@ -37,7 +40,10 @@ def load_optics(name: str, named_in: object) -> Optics:
     if not path.is_file():
         problem = f"there is no file {path}. Give a twiss file, or one of: {', '.join(BUILT_IN)}."
         raise InputError(named_in, "line", problem)
-    table = read_toml(path) if path.suffix.lower() == ".toml" else _twiss_table(path)
+    if path.suffix.lower() == ".toml":
+        table = read_toml(path)
+    else:
+        table = _matrix_table(path) if is_sheet(path) and not is_twiss(path) else _twiss_table(path)
     optics = validate(Optics, table, path)
     for plane in range(2):
         beta, phase = optics.twiss(plane)
@@ -58,7 +64,25 @@ def optics_toml(optics: Optics, kept: Iterable[int]) -> str:
         cells = (f"{key} = {tomlkit.item(value).as_string()}" for key, value in given.items())
         rows.append(f"    {{ {', '.join(cells)} }},\n")
     text = tomlkit.dumps({key: value for key, value in head.items() if value is not None})
+    if optics.matrix:
+        text += "matrix = [\n" + "".join(f"    {row},\n" for row in optics.matrix) + "]\n"
     return f"{text}elements = [\n{''.join(rows)}]\n"
+
+
+def _matrix_table(path: Path) -> Table:
+    """It is a line if each corrector reaches only later monitors. `s` counts the monitors."""
+    monitors, correctors, matrix = read_response(path)
+    if matrix.size > _MAX_RESPONSES:
+        raise InputError(path, "", f"has over {_MAX_RESPONSES:,} values. Keep fewer devices.")
+    if not np.abs(matrix).max() < 1e5:
+        raise InputError(path, "", "has a response of over 100,000 m/rad. Check its units.")
+    firsts = np.where(matrix.any(axis=0), (matrix != 0).argmax(axis=0), len(monitors))
+    is_ring = bool((np.diff(firsts) < 0).any() or not firsts.any())
+    places = np.linspace(0, len(monitors), len(correctors), endpoint=False) if is_ring else firsts
+    elements = [{"name": name, "keyword": "monitor", "s": n + 1} for n, name in enumerate(monitors)]
+    for name, place in zip(correctors, places.tolist(), strict=True):
+        elements.append({"name": name, "keyword": "kicker", "s": place + 0.5})
+    return {"name": path.name, "ring": is_ring, "elements": elements, "matrix": matrix.tolist()}
 
 
 def _twiss_table(path: Path) -> Table:

@@ -1,27 +1,30 @@
-"""A machine from IMAS JSON, as the tables of our machine file. No value is invented."""
+"""A machine from IMAS, as the tables of our machine file. What it lacks is left out."""
 
-import json
+import itertools
 from pathlib import Path
 
 import numpy as np
 from scipy.constants import mu_0
+from scipy.spatial import KDTree
 
 from magpilot.core import polygons
 from magpilot.core.errors import InputError
-from magpilot.core.settings import Table, read_table, validate
+from magpilot.core.settings import Table, validate
 from magpilot.formats.imas_circuits import coils_and_supplies
-from magpilot.formats.imas_schema import Conductor, Imas, VesselElement, VesselUnit
+from magpilot.formats.imas_files import read_imas
+from magpilot.formats.imas_schema import Annular, Conductor, Imas, VesselElement, VesselUnit
+
+_SHELL_PIECES = 96  # of a vessel that is given by two outlines
 
 
+@np.errstate(all="ignore")  # Whatever is not finite is refused with a message.
 def imas_machine(path: Path) -> Table:
-    imas = validate(Imas, read_table(path, "JSON", json.loads), path)
-    if missing := _missing(imas):
-        raise InputError(path, "", f"lacks {'; '.join(missing)}. Add them to it.")
+    imas = validate(Imas, read_imas(path, Imas), path)
     coils, supplies = coils_and_supplies(imas.pf_active, path)
-    limiter = next(d.limiter.unit for d in imas.wall.description_2d if d.limiter.unit)
+    limiter, magnetics = imas.wall.limiter_points(), imas.magnetics
     return {
         "name": imas.dataset_description.data_entry.machine or path.stem,
-        "wall": {"outline": [point for unit in limiter for point in unit.outline.points()]},
+        "wall": {"outline": limiter} if limiter else None,
         "coils": coils,
         "supplies": supplies,
         "passives": _passives(imas, path),
@@ -32,39 +35,10 @@ def imas_machine(path: Path) -> Table:
                 "at": [probe.position.r, probe.position.z],
                 "directions": [-np.degrees(probe.poloidal_angle) % 360],
             }
-            for index, probe in enumerate(imas.magnetics.b_field_pol_probe)
+            for index, probe in enumerate(magnetics.b_field_pol_probe or magnetics.bpol_probe)
         ],
         "flux_loops": _flux_loops(imas, path),
     }
-
-
-def _missing(imas: Imas) -> list[str]:
-    coils, blocks = imas.pf_active.coil, [b for unit in _vessel(imas) for b in unit.element]
-    passives: list[Conductor | VesselElement] = [*imas.pf_passive.loop, *blocks]
-    lacking: dict[str, list] = {
-        "a resistance for coils": [coil for coil in coils if coil.resistance is None],
-        "turns_with_sign in coils": [
-            coil for coil in coils if any(e.turns_with_sign is None for e in coil.element)
-        ],
-        "a resistance or resistivity for passives": [
-            part for part in passives if not (part.resistance or part.resistivity)
-        ],
-        "block elements for vessel units": [
-            u for u in _vessel(imas) if not u.element and u.annular
-        ],
-    }
-    missing = [
-        f"{what} {', '.join(part.label('(unnamed)') for part in parts[:5])}"
-        + f" and {len(parts) - 5} more" * (len(parts) > 5)
-        for what, parts in lacking.items()
-        if parts
-    ]
-    has_wall = any(description.limiter.unit for description in imas.wall.description_2d)
-    return (
-        missing
-        + ["pf_active.coil"] * (not coils)
-        + ["wall.description_2d.limiter"] * (not has_wall)
-    )
 
 
 def _vessel(imas: Imas) -> list[VesselUnit]:
@@ -94,7 +68,38 @@ def _passives(imas: Imas, path: Path) -> list[Table]:
         if not polygons.contains(outline, np.reshape(taken, (-1, 2))).any():
             table = {"name": block.label("vessel"), "outline": outline.tolist()}
             passives.append(table | {"resistivity": _resistivity(block, [outline])})
+    for unit in _vessel(imas):
+        if unit.annular and not unit.element:
+            table = {"name": unit.label("vessel"), "resistivity": unit.annular.resistivity}
+            passives += [table | shell for shell in _shells(unit.annular, taken)]
     return passives
+
+
+def _shells(layer: Annular, taken: list[np.ndarray]) -> list[Table]:
+    """One for each stretch of even thickness. None if `pf_passive` has conductors all along it."""
+    if layer.outline_inner and layer.outline_outer:
+        inner, outer = (
+            polygons.along_path(np.array(outline.points()), np.linspace(0, 1, count + 1))
+            for outline, count in (
+                (layer.outline_inner, _SHELL_PIECES),
+                (layer.outline_outer, 20_000),
+            )
+        )
+        gaps, nearest = KDTree(outer).query(inner)
+        line, thickness = (inner + outer[nearest]) / 2, ((gaps[1:] + gaps[:-1]) / 2).round(4)
+    else:
+        assert layer.centreline
+        line = np.array(layer.centreline.points())
+        thickness = np.resize(layer.thickness, len(line) - 1)
+    if not len(thickness):
+        return []
+    if taken and (polygons.distance(line, np.array(taken)) < thickness.max()).sum() >= 8:
+        return []
+    ends = [0, *np.flatnonzero(np.diff(thickness)) + 1, len(thickness)]
+    return [
+        {"shell": line[start : stop + 1].tolist(), "thickness": float(thickness[start])}
+        for start, stop in itertools.pairwise(ends)
+    ]
 
 
 def _point_inside(outline: np.ndarray) -> np.ndarray:

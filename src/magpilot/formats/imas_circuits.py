@@ -16,7 +16,7 @@ from magpilot.formats.imas_schema import Active, Circuit, Conductor, Supply
 
 
 def coils_and_supplies(active: Active, source: object) -> tuple[list[Table], list[Table]]:
-    """A coil that is in no circuit has a supply of its own."""
+    """A coil in no circuit has a supply of its own. Each winding's `part` is its IMAS coil."""
     count = len(active.supply)
     parts: list[Supply | Conductor] = [*active.supply, *active.coil]
     loops = [loop for circuit in active.circuit for loop in _loops(circuit, active, source)]
@@ -25,7 +25,7 @@ def coils_and_supplies(active: Active, source: object) -> tuple[list[Table], lis
         ("", np.eye(1, len(parts), n)[0]) for n in range(count, len(parts)) if not is_wired[n]
     ]
     loops.sort(key=lambda loop: np.flatnonzero(loop[1][count:])[0])
-    flows = np.array([flow for _, flow in loops])
+    flows = np.reshape([flow for _, flow in loops], (len(loops), len(parts)))
     is_shared = (flows != 0).sum(axis=0) > 1
     for index in np.flatnonzero(is_shared).tolist():
         if index >= count or parts[index].resistance:
@@ -43,15 +43,18 @@ def coils_and_supplies(active: Active, source: object) -> tuple[list[Table], lis
     for name, flow in loops:
         members = {int(n): active.coil[n] for n in np.flatnonzero(flow[count:])}
         labels = [coil.label(f"coil-{n + 1}") for n, coil in members.items()]
-        coil = {
+        coil: Table = {
             "name": name if name and len(members) > 1 else "+".join(labels),
             "windings": [
-                element.geometry.shape() | {"turns": flow[count + n] * element.turns_with_sign}
+                element.geometry.shape()
+                | {"turns": element.turns_with_sign and flow[count + n] * element.turns_with_sign}
+                | {"part": member.label("")}
                 for n, member in members.items()
                 for element in member.element
             ],
-            "resistance": float(np.abs(flow) @ [part.resistance or 0 for part in parts]),
         }
+        if all(member.resistance is not None for member in members.values()):
+            coil["resistance"] = float(np.abs(flow) @ [part.resistance or 0 for part in parts])
         limits = _current_limits(active, np.where(is_shared, 0, flow))
         if np.isfinite(limits).sum() == 1:
             problem = f"limits {coil['name']} one way. Give current_limit_min and _max."

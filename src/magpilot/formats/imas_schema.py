@@ -1,21 +1,25 @@
 """The parts of the IMAS data dictionary, versions 3 and 4, that describe a machine."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import pydantic
-from pydantic import AliasChoices, Field, model_validator
+from pydantic import Field, model_validator
 
+from magpilot.core import polygons
 from magpilot.core.settings import Table
 from magpilot.machine.description import MAX_COILS, MAX_PARTS
+from magpilot.machine.geometry import MAX_POINTS
 
-_EMPTY: list[Any] = [-9e40, -999_999_999, None, "", [], {}]  # IMAS's marks of a value not set
+_ARC_POINTS = 16
 
 
 class Node(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(
         frozen=True, allow_inf_nan=False, defer_build=True, coerce_numbers_to_str=True
     )
+    # IMAS's marks of a value that is not set.
+    empty: ClassVar[list[Any]] = [-9e40, -999_999_999, None, "", [], {}]
 
     @model_validator(mode="before")
     @classmethod
@@ -23,7 +27,7 @@ class Node(pydantic.BaseModel):
         if not isinstance(table, dict):
             return table
         return {
-            key: value for key, value in table.items() if value == value and value not in _EMPTY
+            key: value for key, value in table.items() if value == value and value not in cls.empty
         }
 
 
@@ -41,7 +45,7 @@ class Position(Node):
 
 
 class Outline(Node):
-    r: list[float]
+    r: list[float] = Field(max_length=MAX_POINTS)
     z: list[float]
 
     @model_validator(mode="after")
@@ -66,6 +70,30 @@ class Oblique(Position):
     beta: float
 
 
+class Arcs(Outline):
+    curvature_radii: list[float]
+
+    @model_validator(mode="after")
+    def _check_radii(self) -> Self:
+        if len(self.curvature_radii) != len(self.r):
+            raise ValueError("give a curvature radius for each point.")
+        chords = np.linalg.norm(polygons.edges(np.array(self.points())), axis=1)
+        if (2.002 * np.abs(self.curvature_radii) < chords).any() or not chords.all():
+            raise ValueError("has a radius under half its chord. For a straight side, give 1e9.")
+        return self
+
+    def curve(self) -> np.ndarray:
+        """The dictionary gives radii no sign. We take the shorter arc, outwards if positive."""
+        starts = np.array(self.points())
+        chords, turning = polygons.edges(starts), np.copysign(1, polygons.area(starts))
+        sines = np.linalg.norm(chords, axis=1) / (2 * np.array(self.curvature_radii))
+        halves = turning * np.arcsin(sines.clip(-1, 1))[:, None]
+        shares = np.arange(_ARC_POINTS) / _ARC_POINTS
+        ways = np.sin(halves * shares) / np.sin(halves) * np.exp(1j * halves * (shares - 1))
+        points = ((starts @ [1, 1j])[:, None] + (chords @ [1, 1j])[:, None] * ways).ravel()
+        return np.c_[points.real, points.imag]
+
+
 class Annulus(Position):
     radius_inner: float = 0.0
     radius_outer: float
@@ -77,13 +105,15 @@ class ThickLine(Node):
     thickness: float
 
 
-_KINDS = {1: "outline", 2: "rectangle", 3: "oblique", 5: "annulus", 6: "thick_line"}
+_KINDS = "outline", "rectangle", "oblique", "arcs_of_circle", "annulus", "thick_line"
 
 
 class Geometry(Node):
+    geometry_type: int
     outline: Outline | None = None
     rectangle: Rectangle | None = None
     oblique: Oblique | None = None
+    arcs_of_circle: Arcs | None = None
     annulus: Annulus | None = None
     thick_line: ThickLine | None = None
 
@@ -92,11 +122,14 @@ class Geometry(Node):
     def _keep_one(cls, table: Any) -> Any:
         if not isinstance(table, dict):
             return table
-        kind = next((n for i, n in _KINDS.items() if i == table.get("geometry_type")), None)
-        if not (kind and table.get(kind)):
-            kinds = ", ".join(f"{index} ({name})" for index, name in _KINDS.items())
+        if not table.get(kind := cls.named(table.get("geometry_type"))):
+            kinds = ", ".join(f"{index} ({name})" for index, name in enumerate(_KINDS, start=1))
             raise ValueError(f"give a geometry_type of {kinds}, and that shape's values.")
-        return {kind: table[kind]}
+        return {key: table[key] for key in ("geometry_type", kind)}
+
+    @staticmethod
+    def named(number: Any) -> str:
+        return next((name for index, name in enumerate(_KINDS, start=1) if index == number), "")
 
     def points(self) -> np.ndarray:
         """A disc becomes the square that has its inductance. A ring is slit along one radius."""
@@ -119,6 +152,8 @@ class Geometry(Node):
             circle = np.c_[np.cos(angles), np.sin(angles)]
             both = np.r_[ring.radius_outer * circle, ring.radius_inner * circle[::-1]]
             return np.add([ring.r, ring.z], both)
+        if self.arcs_of_circle:
+            return self.arcs_of_circle.curve()
         assert self.outline
         return np.array(self.outline.points())
 
@@ -179,9 +214,24 @@ class VesselElement(Named):
     resistance: float | None = None
 
 
+class Annular(Node):
+    outline_inner: Outline | None = None
+    outline_outer: Outline | None = None
+    centreline: Outline | None = None
+    thickness: list[float] = Field(default_factory=list)
+    resistivity: float | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        has_line = self.centreline and len(self.thickness) in (1, len(self.centreline.r) - 1)
+        if not (has_line or (self.outline_inner and self.outline_outer)):
+            raise ValueError("give both outlines, or a centreline with each piece's thickness.")
+        return self
+
+
 class VesselUnit(Named):
     element: list[VesselElement] = Field(default_factory=list)
-    annular: Table | None = None
+    annular: Annular | None = None
 
 
 class Vessel(Node):
@@ -195,6 +245,11 @@ class WallDescription(Node):
 
 class Wall(Node):
     description_2d: list[WallDescription] = Field(default_factory=list)
+
+    def limiter_points(self) -> list[list[float]]:
+        """The descriptions are alternatives, so the first that has a limiter is taken."""
+        units = next((d.limiter.unit for d in self.description_2d if d.limiter.unit), [])
+        return [point for unit in units for point in unit.outline.points()]
 
 
 class Probe(Named):
@@ -212,9 +267,8 @@ class FluxLoop(Named):
 
 
 class Magnetics(Node):
-    b_field_pol_probe: list[Probe] = Field(
-        default_factory=list, validation_alias=AliasChoices("b_field_pol_probe", "bpol_probe")
-    )
+    b_field_pol_probe: list[Probe] = Field(default_factory=list)
+    bpol_probe: list[Probe] = Field(default_factory=list)  # their name in early versions
     flux_loop: list[FluxLoop] = Field(default_factory=list)
 
 

@@ -14,6 +14,11 @@ from magpilot.machine.green import mutual_inductance
 
 MAX_FILAMENTS = 40_000
 MAX_CIRCUITS = 2_000
+_MAX_LATTICE = 100_000  # points over one conductor's box
+_TOO_MANY = (
+    f"the conductors need over {MAX_FILAMENTS:,} filaments or {MAX_CIRCUITS:,} circuits. Raise "
+    "element_size, or leave out small parts."
+)
 
 # The geometric mean distance of a rectangle from itself, over its width plus height (Rosa).
 _SELF_DISTANCE = 0.2235
@@ -59,24 +64,25 @@ class Conductors:
 def discretise(machine: Machine) -> Conductors:
     groups: list[tuple[int, float, _Filaments]] = []  # circuit, turns, filaments
     resistance = [coil.resistance for coil in machine.coils]
+    filaments = 0
+
+    def add(circuit: int, turns: float, part: _Filaments) -> None:
+        nonlocal filaments
+        filaments += len(part.areas)
+        if filaments > MAX_FILAMENTS or circuit >= MAX_CIRCUITS:
+            raise InputError(machine.name, "passives", _TOO_MANY)
+        groups.append((circuit, turns, part))
+
     for circuit, coil in enumerate(machine.coils):
         for winding in coil.windings:
-            groups.append((circuit, winding.turns, _fill(machine, winding.corners())))
+            add(circuit, winding.turns, _fill(machine, winding.corners()))
     for passive in machine.passives:
         for element in _elements(machine, passive):
-            groups.append((len(resistance), 1.0, element))
+            add(len(resistance), 1.0, element)
             path_length = 2 * np.pi * np.average(element.positions[:, 0], weights=element.areas)
             resistance.append(passive.resistivity * path_length / element.areas.sum())
 
-    counts = [len(filaments.areas) for _, _, filaments in groups]
-    if sum(counts) > MAX_FILAMENTS or len(resistance) > MAX_CIRCUITS:
-        raise InputError(
-            machine.name,
-            "passives",
-            f"the conductors need {sum(counts):,} filaments in {len(resistance):,} circuits, past "
-            f"the limits of {MAX_FILAMENTS:,} and {MAX_CIRCUITS:,}. Raise element_size, or "
-            "leave out small parts.",
-        )
+    counts = [len(part.areas) for _, _, part in groups]
     shares = np.concatenate([turns * part.areas / part.areas.sum() for _, turns, part in groups])
     circuits = np.repeat([circuit for circuit, _, _ in groups], counts)
     return Conductors(
@@ -98,6 +104,9 @@ def _fill(machine: Machine, outline: Points, blocks: np.ndarray | int = 1) -> _F
     corner, size, spacing = outline.min(axis=0), np.ptp(outline, axis=0), _spacing(machine, outline)
     spacing = min(spacing, max(size.min(), spacing / 3))
     counts = blocks * np.ceil(size / blocks / spacing - 1e-6).astype(int)
+    if counts.prod() > _MAX_LATTICE:
+        problem = f"one of {size[0]:.3g} by {size[1]:.3g} m needs too many filaments. Split it up."
+        raise InputError(machine.name, "conductors", problem)
     fractions = (np.indices(counts).reshape(2, -1).T + 0.5) / counts
     ones = np.ones(len(fractions))
     cell = size / counts
@@ -113,6 +122,8 @@ def _elements(machine: Machine, passive: Passive) -> list[_Filaments]:
         path = np.array(passive.shell)
         length = np.linalg.norm(np.diff(path, axis=0), axis=1).sum()
         elements = int(np.ceil(length / element_size))
+        if elements > MAX_CIRCUITS:
+            raise InputError(machine.name, "passives", _TOO_MANY)
         each = int(np.ceil(length / elements / _spacing(machine, path)))
         step, ones = length / (elements * each), np.ones(elements * each)
         filaments = _Filaments(

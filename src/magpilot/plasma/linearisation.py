@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from magpilot.core import polygons
-from magpilot.core.errors import ConvergenceError, MagpilotError
+from magpilot.core.errors import ConvergenceError, needing
 from magpilot.core.polygons import Points
 from magpilot.machine.description import Machine
 from magpilot.machine.operators import Operators
@@ -41,10 +41,8 @@ class LinearModel:
 
     def to_control(self) -> Any:
         """As a `StateSpace` of python-control, which allows no dots in names."""
-        try:
+        with needing("control"):
             import control
-        except ImportError:
-            raise MagpilotError("This needs python-control: pip install control") from None
         names = {
             kind: [name.replace(".", "_") for name in getattr(self, kind)]
             for kind in ("states", "inputs", "outputs")

@@ -1,14 +1,17 @@
 """The reference generator: what the snapshots ask of the plasma at each time."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float
+from pydantic import Field
 from scipy.interpolate import make_interp_spline
 
 from magpilot.core import polygons
-from magpilot.plasma.shapes import BOUNDARY_POINTS, Snapshot, resample
+from magpilot.core.errors import InputError
+from magpilot.core.settings import NonNegative, NonZero, Settings, Table, validate
+from magpilot.plasma.shapes import BOUNDARY_POINTS, MAX_SNAPSHOTS, Snapshot, Snapshots, resample
 from magpilot.plasma.target import Target
 
 
@@ -23,6 +26,13 @@ class Request(eqx.Module):
         return np.array([*map(polygons.rms_distance, boundaries, np.asarray(self.target.boundary))])
 
 
+class _Waveform(Settings):
+    current: Annotated[
+        list[tuple[NonNegative, NonZero]], Field(min_length=1, max_length=MAX_SNAPSHOTS)
+    ]
+    snapshots: Snapshots
+
+
 def interpolate(times: np.ndarray, known_times: np.ndarray, values: Any) -> Any:
     """Linearly along the first axis, holding both ends."""
     values = np.asarray(values, float)
@@ -30,6 +40,34 @@ def interpolate(times: np.ndarray, known_times: np.ndarray, values: Any) -> Any:
         return np.repeat(values, len(times), axis=0)
     line = make_interp_spline(known_times, values, k=1)
     return line(np.clip(times, known_times[0], known_times[-1]))
+
+
+def with_current(table: Table, source: object) -> Table:
+    """A waveform under `current` sets that of every snapshot, and adds one at each of its times."""
+    if "current" not in table:
+        return table
+    table = dict(table)
+    rows = table.get("snapshots")
+    if isinstance(rows, list):
+        rows = [row | {"current": 1.0} if isinstance(row, dict) else row for row in rows]
+    given = validate(_Waveform, {"current": table.pop("current"), "snapshots": rows}, source)
+    (times, amperes), snapshots = np.transpose(given.current), given.snapshots
+    if (np.diff(times) <= 0).any():
+        raise InputError(source, "current", "list it by rising time.")
+    own = {snapshot.time: snapshot.model_dump(exclude_none=True) for snapshot in snapshots}
+    every, known = np.union1d(times, [*own]), np.array([*own])
+    curves = [resample(snapshot.curve(), 8 * BOUNDARY_POINTS) for snapshot in snapshots]
+    targets, table["snapshots"] = requests_at(snapshots, every).target, []
+    for index, time in enumerate(every.tolist()):
+        between = {
+            "boundary": interpolate(every[[index]], known, curves)[0].round(5).tolist(),
+            "x_points": targets.x_points[index][targets.has_x_points[index]].tolist(),
+        }
+        shape = own.get(np.clip(time, known[0], known[-1]), between)
+        table["snapshots"].append(
+            shape | {"time": time, "current": np.interp(time, times, amperes)}
+        )
+    return table
 
 
 def gaps_at(

@@ -1,16 +1,19 @@
 """Finding a task by name or path, with its bases and the user's overrides."""
 
 import functools
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from magpilot.core.errors import InputError, unknown
-from magpilot.core.files import user_path, write_text
-from magpilot.core.progress import Progress
+from magpilot.core.files import user_path
 from magpilot.core.settings import Table, read_toml, validate
 from magpilot.formats import beamlines
-from magpilot.formats.machines import built_in_machines
+from magpilot.formats.imports import with_imports
+from magpilot.formats.machines import built_in_machines, is_machine
+from magpilot.formats.sheet import is_sheet
+from magpilot.plasma.requests import with_current
 from magpilot.tasks import built_in
 from magpilot.tasks.gym.scenario import GymScenario, GymSettings
 from magpilot.tasks.overrides import layered, overridden, plain
@@ -34,11 +37,15 @@ _PATHS = (["agent", "experts"], ["agent", "prefill", "run"], ["agent", "prefill"
 def load_scenario(task: str | Path, overrides: Mapping[str, Any] | None = None) -> AnyScenario:
     """`overrides` has dotted keys, as `--set` does. Nothing is solved yet."""
     table, (_, *bases) = _read(str(task), None, _MAX_BASES)
-    table = _located(overridden(table, plain(overrides)), Path())
     # A fault may lie in any of these.
     others = [str(base) for base in bases if base and base.parent != built_in.FOLDER]
     others += ["--set"] * bool(overrides)
     source = f"{task} with {', '.join(others)}" if others else task
+    return scenario_of(table, plain(overrides), source)
+
+
+def scenario_of(table: Table, overrides: Table, source: object) -> AnyScenario:
+    table = with_imports(_located(overridden(table, overrides), Path()), None, source)
     if "environment" in table:
         return GymScenario(validate(GymSettings, table, source), source)
     if "line" in table:
@@ -47,32 +54,16 @@ def load_scenario(task: str | Path, overrides: Mapping[str, Any] | None = None) 
         return GridScenario(validate(GridSettings, table, source), source)
     if "simulator" in table:
         return TargetScenario(validate(TargetSettings, table, source), source)
-    settings = validate(TokamakSettings, table, source)
+    settings = validate(TokamakSettings, with_current(table, source), source)
     scenario = (Family if settings.any_shape else Scenario).check(settings, source)
     check_supervisor(scenario)
     return scenario
 
 
-def new(
-    task: str | Path,
-    out: str | Path,
-    *,
-    overrides: Mapping[str, Any] | None = None,
-    progress: Progress | None = None,
-) -> None:
-    """Write a task out, whole and commented. A solved path is written as its snapshots."""
-    path, scenario = user_path(out), load_scenario(task, overrides)
-    if path.exists():
-        raise InputError(out, "", "already exists. Choose another --out.")
-    text = scenario.with_path(progress or Progress()).text()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_text(path, text)
-
-
 def _find(name: str, named_in: Path | None) -> Path:
     if name.lower() in built_in.list_tasks():
         return built_in.FOLDER / f"{name.lower()}.toml"
-    path = (named_in.parent if named_in else Path()) / user_path(name)
+    path = user_path(name, named_in)
     if path.is_file() or path.suffix:
         return path
     raise InputError(
@@ -85,9 +76,12 @@ def _read(name: str, named_in: Path | None, bases_left: int) -> tuple[Table, lis
     if name.lower().startswith(_GYM):
         return {"environment": name[len(_GYM) :]}, [None]
     path = _find(name, named_in)
-    if beamlines.is_twiss(path):
+    if is_sheet(path) or beamlines.is_twiss(path):
         return {"line": str(path.absolute())}, [path]
-    table = _located(read_toml(path), path.parent)
+    if is_machine(str(path)):
+        problem = f"is a machine. For a task, use: magpilot new {shlex.quote(name)} --out task.toml"
+        raise InputError(path, "", problem)
+    table = with_imports(_located(read_toml(path), path.parent), path, path)
     if (base := table.pop("base", None)) is None:
         return table, [path]
     if not bases_left:

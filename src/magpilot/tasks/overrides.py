@@ -24,6 +24,10 @@ def layered(base: Table, changes: Table) -> Table:
     for name in ("initial", "any_shape"):
         with suppress(KeyError, TypeError):
             merged[name]["coil_currents"] = changes[name]["coil_currents"]
+    with suppress(KeyError, TypeError):  # A table and the parameters are alternatives.
+        old, new = (table["plasma"]["profile"] for table in (base, changes))
+        if "p_prime" in new and "ff_prime" in new:
+            merged["plasma"]["profile"] = {key: old[key] for key in old.keys() & {"r0"}} | new
     for name in _WITH_PRESETS:
         if isinstance(changes.get(name), dict) and "preset" in changes[name]:
             merged[name] = changes[name]

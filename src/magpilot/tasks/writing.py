@@ -18,6 +18,7 @@ _COMMENTS = {
     "plasma.non_inductive": "A/m^2 on axis",
     "plasma.transport": "for that model only. In 1/m^3, m^2/s, eV and W.",
     "plasma.profile": "j = L (beta R / r0 + (1 - beta) r0 / R) (1 - psi_n^alpha)^gamma",
+    "plasma.profile.p_prime": "Pa/Wb. With FF', it gives the form of j in place of the formula.",
     "initial.coil_currents": "A per turn. Held in the starting equilibrium; the rest are found.",
     "limits.margin": "the share of the coils' current and voltage limits that may be used",
     "limits.q95": "an episode fails below it",
@@ -76,7 +77,7 @@ def _filled(container: Any, table: dict[str, Any], prefix: str, comments: dict[s
         if name == "snapshots":
             item: Any = tomlkit.aot()
             item.extend(_filled(tomlkit.table(), row, f"{name}.", comments) for row in value)
-        elif name == "snapshots.boundary":
+        elif name == "snapshots.boundary" or key in ("psi_n", "p_prime", "ff_prime"):
             item = tomlkit.array()
             for start in range(0, len(value), _POINTS_IN_A_LINE):
                 item.add_line(*value[start : start + _POINTS_IN_A_LINE])

@@ -13,7 +13,7 @@ from pydantic import Field
 from magpilot.agents.catalogue import chosen_agent
 from magpilot.assessment.evaluation import Sample, evaluate
 from magpilot.assessment.plain_evaluation import score_names
-from magpilot.core.errors import InputError, MagpilotError, unknown
+from magpilot.core.errors import InputError, MagpilotError, needing, unknown
 from magpilot.core.files import locked, user_path, write_text
 from magpilot.core.progress import Progress
 from magpilot.core.settings import FileSettings, read_table, validate
@@ -185,9 +185,7 @@ def _opener(folder: Path) -> Any:
 
 
 def _optuna() -> Any:
-    try:
+    with needing("search"):
         import optuna
-    except ImportError:
-        raise MagpilotError("A search needs Optuna: pip install 'magpilot[search]'") from None
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     return optuna

@@ -37,7 +37,7 @@ Offset = Annotated[Positive, Field(le=0.5)]
 
 
 class SteeringSettings(PlainSettings):
-    line: str = Field(description="awake, or a twiss file's path relative to this file")
+    line: str = Field(description="awake, or the path of a twiss or CSV file, from this file")
     plane: Plane = Field("horizontal", description='or "vertical"')
     ring: bool | None = _optional("true for a closed orbit. Default: as the file shows")
     correctors: Patterns | None = _optional('names, such as ["MDH*"]. Default: by keyword')
@@ -69,14 +69,14 @@ class Line:
             for kind in ("monitors", "correctors")
         )
         axis = "XY"[plane]
-        if np.isnan(optics.twiss(plane)).any():
+        if not optics.matrix and np.isnan(optics.twiss(plane)).any():
             problem = f"the optics lack BET{axis} or MU{axis}. Select both in MAD-X's twiss."
             raise InputError(source, "plane", problem)
         is_ring = optics.ring if settings.ring is None else settings.ring
         if is_ring is None:
             problem = "the file does not show if this is one. Set it to true or false."
             raise InputError(source, "ring", problem)
-        if is_ring and abs(np.sin(np.pi * (optics.tunes[plane] or 0))) < 1e-3:
+        if is_ring and not optics.matrix and abs(np.sin(np.pi * (optics.tunes[plane] or 0))) < 1e-3:
             problem = f"a closed orbit needs a tune, Q{plane + 1}, that is not whole. Add it."
             raise InputError(source, "ring", problem)
         response = optics.response(plane, is_ring, monitors, correctors)
@@ -86,6 +86,12 @@ class Line:
         strengths = optics.column("k1l")
         lenses = np.flatnonzero(strengths)
         misalignment = optics.response(plane, is_ring, monitors, lenses) * strengths[lenses]
+        if (
+            optics.matrix
+        ):  # Nothing is known of its quadrupoles, so errors act as its correctors do.
+            misalignment = optics.response(
+                plane, is_ring, monitors, optics.of_kind("correctors", 0)
+            )
         if not (settings.starting_kick or misalignment.any()):
             problem = (
                 "there is no K1L before a monitor to misalign. Select that column, or set this."

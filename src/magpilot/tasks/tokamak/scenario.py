@@ -18,7 +18,7 @@ from magpilot.core import polygons
 from magpilot.core.errors import InputError
 from magpilot.core.polygons import Points
 from magpilot.core.progress import Progress
-from magpilot.formats.machines import load_machine, machine_toml
+from magpilot.formats.machines import lacks_for_a_task, load_machine, machine_toml
 from magpilot.machine.description import Machine
 from magpilot.machine.grade import TRAINING, Grade
 from magpilot.plasma.requests import Request, gaps_at, requests_at
@@ -41,6 +41,12 @@ _HARMONICS = 3
 _RATE_STEPS = 300  # A change that takes this many steps has a rate as great as itself.
 
 
+def check_for_a_task(machine: Machine, source: object) -> None:
+    if missing := lacks_for_a_task(machine.model_dump()):
+        problem = f"a task needs {'; '.join(missing)}. Add them: see docs/machine-file.md."
+        raise InputError(source, "", problem)
+
+
 @dataclass(frozen=True)
 class Scenario:
     settings: TokamakSettings
@@ -58,15 +64,7 @@ class Scenario:
         machine = load_machine(settings.machine, Path(str(source)))
         scenario = cls(settings, machine, source)
         scenario.check_currents(settings.initial.coil_currents, "initial.coil_currents")
-        if not machine.sensor_names:
-            raise InputError(source, "machine", "has no sensors. Add probes or flux loops to it.")
-        unlimited = [
-            *(f"current_limits for {c.name}" for c in machine.coils if not c.current_limits),
-            *(f"voltage_limit for {s.name}" for s in machine.all_supplies if not s.voltage_limit),
-        ]
-        if unlimited:
-            problem = f"a task needs all its limits. Add {', '.join(unlimited)}."
-            raise InputError(source, "machine", problem)
+        check_for_a_task(machine, settings.machine)
         reach.check_inside(settings, machine, source)
         return scenario
 
