@@ -1,6 +1,7 @@
 """Exports of steering controllers, the tracer behind every export, and known margins."""
 
 import csv
+import re
 from pathlib import Path
 
 import control
@@ -49,6 +50,7 @@ def test_steering_controllers_export(command, arguments):
 def test_names_stay_text_and_files_are_not_overwritten(command):
     text = BUILT_IN["awake"].read_text(encoding="utf-8")
     text = text.replace('"BPM.430039"', f"'{NAME}'").replace('"BPM.430103"', '"=A1"')
+    text = re.sub("(?m)^name = .*", f"name = '{NAME}'".replace("\\", "\\\\"), text)
     Path("line.toml").write_text(text, encoding="utf-8")
     assert command("train", "awake", "--agent=svd", "--set=line=line.toml", "--out=run")[0] == 0
     assert command("export", "run", "--to=c", "--out=controller.c")[0] == 0

@@ -52,6 +52,7 @@ def test_a_boundary_however_it_is_saved(saved, text):
         ("y,x\n0,2.8", "named R and Z"),
         ("1,2.8,0\n2,2.4,0.4", "named R and Z"),
         ("R,Z,r\n1,2,3", "twice"),
+        ("R,Z\n#REF!,0\n2,1", "#REF!"),
         ("", "no table"),
     ],
 )
@@ -134,6 +135,7 @@ def test_an_equilibrium_as_a_snapshot_and_a_profile(saved):
         "bpm,c1,c2\nBPM1,1.5,0\nBPM2,2,3\nBPM3,-4,5",
         "In mm/rad\n;BPM1;BPM2;BPM3\nc1;1500;2000;-4000\nc2;0;3000;5000",
         "1.5 0\n2 3\n-4 5",
+        "c1,c2,bpm,note\n-,-,,\n1.5,0,a,ok\n2,3,b,\n-4,5,c,\n-0.5,8,Total,",
         ",0,1\n0,1.5,0\n1,2,3\n2,-4,5",
     ],
 )

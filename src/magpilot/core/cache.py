@@ -6,12 +6,15 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import jax
 import platformdirs
+from jax._src import compilation_cache
 
 from magpilot.core.files import DAMAGED, Arrays, read_arrays, write_arrays
 
+_read_compiled = compilation_cache.get_executable_and_time
 _PACKAGE = Path(__file__).parent.parent
 
 
@@ -24,6 +27,16 @@ def cache_compiled_code() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        compilation_cache.get_executable_and_time = _compiled_or_discarded
+
+
+def _compiled_or_discarded(key: str, *arguments: Any) -> Any:
+    """JAX never replaces a damaged entry, which a kill can leave: it would compile each time."""
+    try:
+        return _read_compiled(key, *arguments)
+    except Exception:
+        (cache_folder() / "compiled" / f"{key}-cache").unlink()
+        return None, None
 
 
 def cached(name: str, inputs: str, code: tuple[str, ...], build: Callable[[], Arrays]) -> Arrays:

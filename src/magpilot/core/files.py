@@ -1,7 +1,9 @@
 """Files that are whole or absent, whenever the process dies."""
 
+import lzma
 import os
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -77,4 +79,13 @@ def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
 
 def read_arrays(path: Path) -> Arrays:
     with path.open("rb") as file:
+        try:
+            # NumPy may stop short of a checksum, and damage to the index can hide whole arrays.
+            archive = zipfile.ZipFile(file)
+            file.seek(-12, os.SEEK_END)
+            if int.from_bytes(file.read(2), "little") != len(archive.filelist) or archive.testzip():
+                raise zipfile.BadZipFile(path)
+        except (RuntimeError, zlib.error, lzma.LZMAError) as error:  # A changed flag or method.
+            raise zipfile.BadZipFile(path) from error
+        file.seek(0)
         return dict(np.load(file, allow_pickle=False))

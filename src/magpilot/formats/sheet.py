@@ -23,6 +23,7 @@ _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII)
 _NUMERIC = re.compile(r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.ASCII)
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # a decimal mark, or one of thousands
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")  # A spreadsheet's error, such as #REF!, is none.
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
 _PREFIXES = {"": 1, "M": 1e6, "k": 1e3, "c": 1e-2, "m": 1e-3, "u": 1e-6, "µ": 1e-6, "μ": 1e-6}
 _UNITS = "m", "s", "A", "V", "W", "T", "Wb"
@@ -54,7 +55,10 @@ class Sheet:
         text = read_text(path)
         try:
             counts = [
-                sum(any(map(is_number, row.cells[1:])) for row in _rows(text, mark, _SAMPLE))
+                sum(
+                    len(cells) > 1 and any(map(is_number, cells))
+                    for _, cells in _rows(text, mark, _SAMPLE)
+                )
                 for mark in _SEPARATORS
             ]
             separator = _SEPARATORS[int(np.argmax(np.array(counts) > max(counts) / 2))]
@@ -62,7 +66,9 @@ class Sheet:
         except csv.Error as error:
             raise InputError(path, "", f"is not a table: {error}. Save it as CSV.") from None
         if not max(counts):
-            raise InputError(path, "", "has no table of numbers. Save one as CSV, in UTF-8.")
+            raise InputError(
+                path, "", "has no table of two or more columns. Check that it is whole."
+            )
         used = {column for row in rows for column, cell in enumerate(row.cells) if cell}
         rows = [
             Row(n, [c for column, c in enumerate(cells) if column in used]) for n, cells in rows
@@ -75,7 +81,7 @@ class Sheet:
         rows = [
             row
             for row in self.rows[start:]
-            if tuple(row.cells) not in before and not row.cells[0].startswith("#")
+            if tuple(row.cells) not in before and not _COMMENT.match(row.cells[0])
         ]
         while (
             rows and not any(map(is_number, rows[-1].cells)) and sum(map(bool, rows[-1].cells)) < 2
@@ -98,7 +104,7 @@ class Sheet:
             text = text.translate(str.maketrans(",.", ".,"))
         text = text.replace(",", "") if _GROUPED.fullmatch(text) else text
         if not (_PLAIN.fullmatch(text) and np.isfinite(float(text))):
-            found = f"'{row.cell(column):.30}' is not a number" if text else "a value is missing"
+            found = f"{row.cell(column)[:30]!r} is not a number" if text else "a value is missing"
             raise InputError(self.path, where, f"{found}. Correct or delete that row.")
         return float(text)
 
@@ -110,7 +116,7 @@ class Sheet:
     def factor(self, unit: str, base: str | None, heading: str) -> float:
         """To SI. `base` is the unit that the values must be a multiple of, if they have one."""
         factors = _factors(unit)
-        if not unit or (base is None and unit in ("-", "1")):
+        if unit in ("", "-") or (base is None and unit == "1"):
             return 1.0
         if base in factors:
             return factors[base]
@@ -134,7 +140,7 @@ class Sheet:
             below = [
                 cell.strip("#()[] ") for row in self.rows[index + 1 :][:1] for cell in row.cells
             ]
-            if has_units := not any(map(is_number, below)) and any(map(_factors, below)):
+            if has_units := bool(below) and all(map(is_unit, below)):
                 units = [
                     new or old for old, new in itertools.zip_longest(units, below[: len(units)])
                 ]
@@ -163,6 +169,10 @@ class Sheet:
 
 def is_number(cell: str) -> bool:
     return bool(_NUMERIC.fullmatch(_tidy(cell)))
+
+
+def is_unit(cell: str) -> bool:
+    return cell in ("", "-") or "/" in cell.upper().replace("N/A", "") or bool(_factors(cell))
 
 
 def heading_of(cell: str, names: Mapping[str, str]) -> tuple[str, str]:
@@ -212,8 +222,8 @@ def _with_units(cells: list[str]) -> list[str]:
     """Where spaces separate the cells, "R (m)" has become two."""
     joined: list[str] = []
     for cell in cells:
-        is_unit = bool(joined) and cell.startswith(("(", "["))
-        joined.append(f"{joined.pop()} {cell}" if is_unit else cell)
+        belongs = bool(joined) and cell.startswith(("(", "["))
+        joined.append(f"{joined.pop()} {cell}" if belongs else cell)
     return joined
 
 

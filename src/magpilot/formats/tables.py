@@ -1,14 +1,16 @@
 """What users keep in CSV files: outlines, waveforms, profiles, readings and response matrices."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from magpilot.core.errors import InputError, some
 from magpilot.core.settings import Table
-from magpilot.formats.sheet import Row, Sheet, heading_of, is_number, known
+from magpilot.formats.sheet import Row, Sheet, heading_of, is_number, is_unit, known
 
 _PLACE = known("r", "r coordinate", "rbbbs", "rbdry", "rlim", "major radius", "r0")
 _PLACE |= known("z", "z coordinate", "zbbbs", "zbdry", "zlim", "height", "z0")
@@ -20,6 +22,8 @@ _MILLER = (
 _PROFILE = known("psi_n", "psin", "psi_norm") | known("p_prime", "pprime", "p'")
 _PROFILE |= known("ff_prime", "ffprime", "ffprim", "ff'")
 _UNITS = {"r": "m", "z": "m", "minor_radius": "m", "time": "s", "current": "A", "power": "W"}
+_SUMMARY = {"total", "sum", "mean", "average"}
+_LABELS = {"", "bpm", "monitor", "name", "index"}  # headings of a column that numbers the rows
 _MONITOR = re.compile("bpm|monitor", re.IGNORECASE)
 
 
@@ -102,67 +106,82 @@ def read_named(path: Path, units: Mapping[str, str]) -> dict[str, float]:
     if not places:
         raise InputError(path, "", f"has none of the machine's names: {some([*units])}.")
     first, column, name = places[0]
-    if places[-1][0] == first and not is_number(sheet.rows[first].cell(column + 1)):
+    if places[-1][0] == first and not any(map(is_number, sheet.rows[first].cells)):
         rows, columns = _table(sheet, _TIME | names, [name])
         if len(rows) > 1:
             raise InputError(path, f"line {rows[1].line}", "is a second row of values. Keep one.")
-        cells: list[tuple[str, Row, int, str]] = [
-            (key, rows[0], place, unit) for key, (place, unit) in columns.items() if key != "time"
-        ]
+        cells = [(key, rows[0], *pair) for key, pair in columns.items() if key != "time"]
     else:
-        while (
-            first
-            and sheet.rows[first - 1].cell(column)
-            and is_number(sheet.rows[first - 1].cell(column + 1))
-        ):
-            first -= 1  # That row has a wrong name, which is reported below.
-        header = sheet.rows[first - 1].cell(column + 1) if first else ""
-        shared = heading_of(header, known("value", "current", "reading"))[1]
-        rows, cells = sheet.data(first), []
-        sheet.check_width(rows, column + 3)
-        for row in rows:
-            name, unit = heading_of(row.cell(column), names)
-            cells.append((name, row, column + 1, row.cell(column + 2) or unit or shared))
+        cells = _down_the_page(sheet, names, first, column)
     values: dict[str, float] = {}
     for name, row, place, unit in cells:
         if name not in units or name in values:
             fault = "is given twice" if name in values else "is not one of the machine's names"
-            raise InputError(path, f"line {row.line}", f"'{name:.40}' {fault}. Correct it.")
+            raise InputError(path, f"line {row.line}", f"{name[:40]!r} {fault}. Correct it.")
         values[name] = sheet.number(row, place, True) * sheet.factor(unit, units[name], name)
     return values
+
+
+def _down_the_page(
+    sheet: Sheet, names: Mapping[str, str], first: int, column: int
+) -> list[tuple[Any, ...]]:
+    """Each name in that column, with its row, its value's column and its unit."""
+    rows = sheet.rows
+    numeric = [n for n in _numeric_columns(rows[first:]) if n != column]
+    numeric = [n for n in numeric if n > column] or numeric  # An index comes before the names.
+    if len(numeric) != 1:
+        raise InputError(sheet.path, "", "needs one column of values beside the names. Keep one.")
+    while first and rows[first - 1].cell(column) and is_number(rows[first - 1].cell(numeric[0])):
+        first -= 1  # That row has a wrong name, which the caller reports.
+    header = rows[first - 1] if _has_header(sheet, first) else Row(0, [])
+    shared = heading_of(header.cell(numeric[0]), known("value", "current", "reading"))[1]
+    cells, after = [], numeric[0] + 1
+    has_units = after != column and header.cell(after).lower() in ("", "unit", "units")
+    for row in sheet.data(first):
+        name, unit = heading_of(row.cell(column), names)
+        cells.append((name, row, numeric[0], row.cell(after) * has_units or unit or shared))
+    return cells
 
 
 def read_response(path: Path) -> tuple[list[str], list[str], np.ndarray]:
     """The monitors, the correctors, and the matrix in m/rad."""
     sheet = Sheet.read(path)
-    width = int(np.median([len(row.cells) for row in sheet.rows]))
-    first = next(
-        (n for n, row in enumerate(sheet.rows) if row.cell(width - 1) and is_number(row.cells[-1])),
-        0,
-    )
-    header = sheet.rows[first - 1].cells if _has_header(sheet, first) else []
-    if not sheet.rows[first].cells[0]:  # Columns are numbered, as pandas writes them.
-        header, first = sheet.rows[first].cells, first + 1
-    rows = sheet.data(first)
-    is_labelled = not is_number(rows[0].cells[0]) or (len(header) == width and not header[0])
+    columns = _numeric_columns(sheet.rows)
+    counts = np.array([sum(is_number(row.cell(n)) for n in columns) for row in sheet.rows])
+    first = int((counts >= max(len(columns) - 1, 1)).argmax())
+    if sheet.rows[first].cells == ["", *map(str, range(len(columns) - 1))]:  # as pandas has them
+        first += 1
+    above = [row for row in sheet.rows[:first] if all(map(row.cell, columns[1:] or columns))]
+    above = [row for row in above if not all(is_unit(cell.strip("()[]")) for cell in row.cells)]
+    header, rows = above[-1] if above else None, sheet.data(first)
+    rows = [row for row in rows if not _SUMMARY.intersection(map(str.lower, row.cells))]
+    width = len((header or sheet.rows[first]).cells)
+    if header and columns[0] == 0 and header.cells[0].lower() in _LABELS:
+        label, *columns = columns
+    else:
+        label = next((n for n in range(width) if n not in columns), -1)
     sheet.check_width(rows, width)
-    matrix = np.array([[sheet.number(row, n) for n in range(is_labelled, width)] for row in rows])
-    monitors = [row.cells[0] if is_labelled else f"monitor-{n + 1}" for n, row in enumerate(rows)]
-    correctors = header[-matrix.shape[1] :] or [
-        f"corrector-{n + 1}" for n in range(matrix.shape[1])
-    ]
-    if len(correctors) != matrix.shape[1] or not all([*monitors, *correctors]):
+    if not (rows and columns):
+        raise InputError(path, "", "has no rows of numbers. Give a response matrix.")
+    matrix = np.array([[sheet.number(row, n) for n in columns] for row in rows])
+    monitors = [row.cell(label) if label >= 0 else f"monitor-{n + 1}" for n, row in enumerate(rows)]
+    correctors = [header.cell(c) if header else f"corrector-{n + 1}" for n, c in enumerate(columns)]
+    if not all([*monitors, *correctors]):
         raise InputError(path, "", "lacks a name for a row or a column. Add it.")
-    for text in (cell for row in sheet.rows[:first] for cell in row.cells):
-        if unit := re.search(r"(\w?)m ?/ ?(\w?)rad", text, re.IGNORECASE):
-            length, angle = (sheet.factor(f"{prefix}m", "m", unit[0]) for prefix in unit.groups())
-            matrix *= length / angle
-            break
-    if all(map(_MONITOR.search, correctors)) and not (
-        is_labelled and any(map(_MONITOR.search, monitors))
+    notes = " ".join(cell for row in sheet.rows[:first] for cell in row.cells)
+    if unit := re.search(r"(\w?)m ?/ ?(\w?)rad", notes, re.IGNORECASE):
+        length, angle = (sheet.factor(f"{prefix}m", "m", unit[0]) for prefix in unit.groups())
+        matrix *= length / angle
+    if all(map(_MONITOR.search, correctors)) and (
+        label < 0 or not any(map(_MONITOR.search, monitors))
     ):
         return correctors, [name.replace("monitor-", "corrector-") for name in monitors], matrix.T
     return monitors, correctors, matrix
+
+
+def _numeric_columns(rows: list[Row]) -> list[int]:
+    counts = Counter(n for row in rows for n, cell in enumerate(row.cells) if is_number(cell))
+    return sorted(n for n, count in counts.items() if 2 * count >= max(counts.values()))
 
 
 def _each(names: Iterable[str]) -> dict[str, str]:
