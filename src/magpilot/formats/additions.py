@@ -2,18 +2,34 @@
 
 import copy
 from fnmatch import fnmatchcase
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 from scipy.spatial import ConvexHull
 
 from magpilot.core import polygons
 from magpilot.core.errors import InputError, some
 from magpilot.core.settings import NonNegative, Number, Positive, Settings, Table, validate
-from magpilot.machine.description import MAX_SENSORS, Delay, Wall, Winding
+from magpilot.machine.description import (
+    MAX_SENSORS,
+    Coil,
+    Delay,
+    Passive,
+    ProbeRow,
+    SensorRow,
+    Supply,
+    Wall,
+    Winding,
+)
 
-_KINDS = "coils", "supplies", "passives", "probes", "flux_loops"
+_KINDS: dict[str, type[Settings]] = {
+    "coils": Coil,
+    "supplies": Supply,
+    "passives": Passive,
+    "probes": ProbeRow,
+    "flux_loops": SensorRow,
+}
 _OF_SUPPLY = "voltage_limit", "delay"
 _STAND_OFF = 0.03  # of the machine's size, from the wall to a default sensor
 
@@ -34,6 +50,12 @@ class CoilChange(SupplyChange):
     resistance: NonNegative | None = None
     resistivity: Positive | None = None
     current_limits: tuple[Number, Number] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if None not in (self.resistance, self.resistivity):
+            raise ValueError("give either resistance or resistivity.")
+        return self
 
 
 class PassiveChange(Change):
@@ -64,26 +86,26 @@ def with_additions(base: Table, given: Table, source: object) -> Table:
     tables = {}
     for key, value in given.items():
         if key in _KINDS and isinstance(value, list):
-            machine[key] = machine[key] + value
+            parts = [
+                validate(_KINDS[key], row, source, f"{key}[{n}]") for n, row in enumerate(value)
+            ]
+            machine[key] += [part.model_dump(exclude_none=True) for part in parts]
         elif key in Additions.model_fields:
             tables[key] = value
         else:
             machine[key] = value
     additions = validate(Additions, tables, source)
-    for kind in _KINDS:
-        if not all(isinstance(part, dict) for part in machine[kind]):
-            raise InputError(source, kind, f"give a table for each, as [[{kind}]].")
     for pattern in additions.reverse:
         _reverse(machine, pattern, source)
     for kind in _KINDS:
         for pattern, change in getattr(additions, kind).items():
-            parts = [part for part in machine[kind] if _is_like(part.get("name"), pattern)]
-            if not parts:
+            chosen = [part for part in machine[kind] if _is_like(part.get("name"), pattern)]
+            if not chosen:
                 names = some([str(part.get("name")) for part in machine[kind]]) or "none"
                 raise InputError(
                     source, f'{kind}."{pattern}"', f"matches no name. There are {names}."
                 )
-            _change(machine, kind, parts, change, source, f'{kind}."{pattern}"')
+            _change(machine, kind, chosen, change, source, f'{kind}."{pattern}"')
     if additions.default_sensors and machine.get("wall"):
         wall = np.array(validate(Wall, machine["wall"], source, "wall").outline)
         for kind, rows in _default_sensors(wall, additions.default_sensors).items():
@@ -125,11 +147,7 @@ def _change(
     if series := getattr(change, "series", None):
         if listed:
             raise InputError(source, f"{field}.series", "those coils are in a circuit already.")
-        joined: Table = {"name": series, "windings": [w for p in parts for w in p["windings"]]}
-        if all("resistance" in part for part in parts):
-            joined["resistance"] = sum(part["resistance"] for part in parts)
-        if limits := [part["current_limits"] for part in parts if part.get("current_limits")]:
-            joined["current_limits"] = [max(low for low, _ in limits), min(h for _, h in limits)]
+        joined = _in_series(series, parts)
         others.insert(machine[kind].index(parts[0]), joined)
         machine[kind], parts = others, [joined]
     for part in parts:
@@ -146,9 +164,21 @@ def _change(
                 name, value = "resistance", value * _length_over_area(part, source, field)
             holder[name] = value
             if key in change.assumed or name in change.assumed:
-                holder["assumed"] = [*holder.get("assumed", []), name]
+                holder["assumed"] = [*dict.fromkeys([*holder.get("assumed", []), name])]
     for key in set(change.assumed) - {*values, *["resistance"] * ("resistivity" in values)}:
         raise InputError(source, f"{field}.assumed", f"'{key}' is not given here. Remove it.")
+
+
+def _in_series(name: str, coils: list[Table]) -> Table:
+    """It needs a new supply, which is as late as the latest of theirs."""
+    joined: Table = {"name": name, "windings": [w for coil in coils for w in coil["windings"]]}
+    joined["delay"] = max(coil.get("delay", 0.0) for coil in coils)
+    joined["assumed"] = sorted({key for coil in coils for key in coil.get("assumed", [])})
+    if all("resistance" in coil for coil in coils):
+        joined["resistance"] = sum(coil["resistance"] for coil in coils)
+    if limits := [coil["current_limits"] for coil in coils if coil.get("current_limits")]:
+        joined["current_limits"] = [max(low for low, _ in limits), min(high for _, high in limits)]
+    return joined
 
 
 def _names(name: str, parts: list[Table]) -> bool:

@@ -27,6 +27,8 @@ _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")  # A spreadsheet's error, such a
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
 _PREFIXES = {"": 1, "M": 1e6, "k": 1e3, "c": 1e-2, "m": 1e-3, "u": 1e-6, "µ": 1e-6, "μ": 1e-6}
 _UNITS = "m", "s", "A", "V", "W", "T", "Wb"
+_MAY_BE_MEGA = "A", "V", "W"
+_SPELT = {"sec": "s", "seconds": "s", "msec": "ms", "metres": "m", "meters": "m"}
 _HEADING = re.compile(r"(.+?)\s*(?:\((.*)\)|\[(.*)\]|[ _/]+(?:in )?([^ _/]+))")
 
 
@@ -36,6 +38,9 @@ class Row(NamedTuple):
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
+
+
+Columns = dict[str, tuple[int, str]]  # the place and the unit of each
 
 
 def is_sheet(path: Path) -> bool:
@@ -54,13 +59,7 @@ class Sheet:
     def read(cls, path: Path) -> Self:
         text = read_text(path)
         try:
-            counts = [
-                sum(
-                    len(cells) > 1 and any(map(is_number, cells))
-                    for _, cells in _rows(text, mark, _SAMPLE)
-                )
-                for mark in _SEPARATORS
-            ]
+            counts = [_numeric_rows(text, mark) for mark in _SEPARATORS]
             separator = _SEPARATORS[int(np.argmax(np.array(counts) > max(counts) / 2))]
             rows = _rows(text, separator, None)
         except csv.Error as error:
@@ -123,8 +122,8 @@ class Sheet:
         remedy = f"Give {base}, with any of k, M, c, m or u before it" if base else "Leave it out"
         raise InputError(self.path, heading, f"its unit, '{unit}', is not known. {remedy}.")
 
-    def table(self, names: Mapping[str, str], needed: set[str]) -> tuple[list[Row], dict] | None:
-        """The rows under the first header with those columns, and each column's place and unit.
+    def table(self, names: Mapping[str, str], needed: set[str]) -> tuple[list[Row], Columns] | None:
+        """The rows under the first header with those columns, and all its columns.
 
         `names` gives the key for each heading that is known. Any other heading is its own key.
         """
@@ -146,14 +145,12 @@ class Sheet:
                 ]
             rows = self.data(index + 1 + has_units)
             self.check_width(rows, len(keys))
-            return rows, {
-                key: pair for key, pair in zip(keys, enumerate(units), strict=True) if key
-            }
+            return rows, {key: (place, units[place]) for place, key in enumerate(keys) if key}
         return None
 
     @cached_property
     def _decimal_mark(self) -> str | None:
-        """None if every number could be read either way."""
+        """None if every number could be read either way, or if they disagree."""
         cells = (
             _tidy(cell) for row in self.rows if sum(map(bool, row.cells)) > 1 for cell in row.cells
         )
@@ -163,7 +160,7 @@ class Sheet:
             if not _EITHER.fullmatch(text) and (found := re.findall("[.,]", text)):
                 marks |= {found[-1]} if found.count(found[-1]) == 1 else set()
         if marks:
-            return "," if marks == {","} else "."
+            return marks.pop() if len(marks) == 1 else None
         return None if has_comma or self.separator == ";" else "."
 
 
@@ -172,7 +169,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_unit(cell: str) -> bool:
-    return cell in ("", "-") or "/" in cell.upper().replace("N/A", "") or bool(_factors(cell))
+    return cell in ("", "-") or cell.lower().endswith(("rad", "/wb")) or bool(_factors(cell))
 
 
 def heading_of(cell: str, names: Mapping[str, str]) -> tuple[str, str]:
@@ -197,14 +194,10 @@ def _key(name: str) -> str:
 
 def _factors(unit: str) -> dict[str, float]:
     """By the unit that this is a multiple of. Its case matters only between milli and mega."""
-    unit = {"sec": "s", "msec": "ms", "seconds": "s", "metres": "m", "meters": "m"}.get(
-        unit.lower(), unit
-    )
-    found = {}
+    unit, found = _SPELT.get(unit.lower(), unit), {}
     for base in (base for base in _UNITS if unit.lower().endswith(base.lower())):
         prefix = unit[: -len(base)]
-        if prefix != "M" or base in "msT" or base == "Wb":
-            prefix = prefix.lower()
+        prefix = prefix if prefix == "M" and base in _MAY_BE_MEGA else prefix.lower()
         if prefix in _PREFIXES and unit not in ("ma", "mw"):
             found[base] = _PREFIXES[prefix]
     return found
@@ -225,6 +218,11 @@ def _with_units(cells: list[str]) -> list[str]:
         belongs = bool(joined) and cell.startswith(("(", "["))
         joined.append(f"{joined.pop()} {cell}" if belongs else cell)
     return joined
+
+
+def _numeric_rows(text: str, separator: str) -> int:
+    rows = _rows(text, separator, _SAMPLE)
+    return sum(len(cells) > 1 and any(map(is_number, cells)) for _, cells in rows)
 
 
 def _rows(text: str, separator: str, most: int | None) -> list[Row]:

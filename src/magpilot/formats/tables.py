@@ -10,15 +10,14 @@ import numpy as np
 
 from magpilot.core.errors import InputError, some
 from magpilot.core.settings import Table
-from magpilot.formats.sheet import Row, Sheet, heading_of, is_number, is_unit, known
+from magpilot.formats.sheet import Columns, Row, Sheet, heading_of, is_number, is_unit, known
 
 _PLACE = known("r", "r coordinate", "rbbbs", "rbdry", "rlim", "major radius", "r0")
 _PLACE |= known("z", "z coordinate", "zbbbs", "zbdry", "zlim", "height", "z0")
 _TIME = known("time", "t")
 _CURRENT = known("current", "ip", "i_p", "plasma current")
-_MILLER = (
-    known("minor_radius", "a") | known("elongation", "kappa") | known("triangularity", "delta")
-)
+_MILLER = known("minor_radius", "a") | known("elongation", "kappa")
+_MILLER |= known("triangularity", "delta")
 _PROFILE = known("psi_n", "psin", "psi_norm") | known("p_prime", "pprime", "p'")
 _PROFILE |= known("ff_prime", "ffprime", "ffprim", "ff'")
 _UNITS = {"r": "m", "z": "m", "minor_radius": "m", "time": "s", "current": "A", "power": "W"}
@@ -60,8 +59,8 @@ def read_voltages(path: Path, supplies: list[str]) -> list[Table]:
 def read_snapshots(path: Path) -> list[Table]:
     """A Miller shape in each row, or a boundary's points in all the rows of one time."""
     sheet = Sheet.read(path)
-    rows, columns = _table(sheet, _TIME | _CURRENT | _PLACE | _MILLER, ["time", "r", "z"])
-    keys = {*_TIME.values(), *_CURRENT.values(), *_PLACE.values(), *_MILLER.values()}
+    names = _TIME | _CURRENT | _PLACE | _MILLER
+    (rows, columns), keys = _table(sheet, names, ["time", "r", "z"]), set(names.values())
     for key in columns.keys() - keys:  # A misspelt one would leave a default in its place.
         raise InputError(path, key, f"is not a known column. Use {', '.join(sorted(keys))}.")
     values = {key: _column(sheet, rows, columns, key) for key in columns}
@@ -196,14 +195,14 @@ def _has_header(sheet: Sheet, first: int) -> bool:
     return sum(map(bool, cells)) >= max(width - 1, 2) and len(cells) <= width
 
 
-def _table(sheet: Sheet, names: Mapping[str, str], needed: list[str]) -> tuple[list[Row], dict]:
+def _table(sheet: Sheet, names: Mapping[str, str], needed: list[str]) -> tuple[list[Row], Columns]:
     if found := sheet.table(names, set(needed)):
         return found
     raise InputError(sheet.path, "", f"has no header with {', '.join(needed)}. Add one.")
 
 
 def _column(
-    sheet: Sheet, rows: list[Row], columns: dict, key: str, base: str | None = None
+    sheet: Sheet, rows: list[Row], columns: Columns, key: str, base: str | None = None
 ) -> list[float]:
     place, unit = columns[key]
     factor = sheet.factor(unit, base or _UNITS.get(key), key)
