@@ -8,6 +8,11 @@ import pytest
 # Before magpilot is imported, so that tests never touch the user's cache.
 os.environ.setdefault("MAGPILOT_CACHE", str(Path(__file__).parents[1] / ".pytest_cache/magpilot"))
 
+# With a core each, workers do not lose time to each other's spinning threads.
+if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % 2 :: 2] or cores)
+
 
 @pytest.fixture(scope="module", autouse=True)
 def room_for_compiled_code():

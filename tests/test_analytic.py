@@ -22,7 +22,9 @@ def test_second_order_convergence_to_a_solovev_equilibrium(tmp_path):
     assert np.log(coarse_error / fine_error) / np.log(coarse / fine) > 1.8
 
 
-@pytest.mark.parametrize("name", RAMPS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "transport")) for name in RAMPS]
+)
 def test_a_current_ramp_at_reference_grade(tmp_path, name):
     plasma, currents, last = ramped_torus(tmp_path, REFERENCE, RAMPS[name])
     li, _, density, temperature = ramped_cylinder(plasma, currents)

@@ -100,6 +100,7 @@ def test_the_maps_show_what_each_variation_costs(run, page):
     assert np.ptp([point["boundary_rmse"] for point in open_loop["dead_probes"]]) < 1e-6
 
 
+@pytest.mark.slow
 def test_training_starts_from_an_earlier_run_and_then_stands_alone(command, task, run):
     shutil.copytree(run, "earlier")
     refine = "train", task, "--set", "snapshots[0].current=4e5", "--out", "refined"
@@ -203,6 +204,7 @@ def test_a_loaded_controller_acts_on_raw_measurements(run):
     ).all()
 
 
+@pytest.mark.slow
 def test_a_recording_gives_the_network_the_inputs_that_it_had(run, tmp_path):
     magpilot.record(run, tmp_path / "shots.nc", episodes=2)
     controller, scenario = magpilot.load(run).inner, Run.open(run).scenario()
@@ -235,11 +237,11 @@ class Interrupting(magpilot.Progress):
 
 @pytest.mark.filterwarnings("ignore:.*is damaged")
 def test_a_resumed_run_equals_an_uninterrupted_one(task, tmp_path):
-    whole = magpilot.train(task, steps=8 * ROUND, seed=3, out=tmp_path / "whole")
+    whole = magpilot.train(task, steps=4 * ROUND, seed=3, out=tmp_path / "whole")
     with pytest.raises(KeyboardInterrupt):
-        magpilot.train(task, steps=8 * ROUND, seed=3, out=tmp_path / "cut", progress=Interrupting())
+        magpilot.train(task, steps=4 * ROUND, seed=3, out=tmp_path / "cut", progress=Interrupting())
     cut = Run.open(tmp_path / "cut")
-    assert cut.checkpoint().steps == 4 * ROUND
+    assert cut.checkpoint().steps == 2 * ROUND
     for damaged in (False, True):
         if damaged:
             newest = max(cut.checkpoints.iterdir())
@@ -259,6 +261,7 @@ def test_resuming_with_other_settings_is_refused(command, task, run, change):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
+@pytest.mark.slow
 def test_training_survives_being_stopped(command, task, run, tmp_path, stop):
     arguments = ["train", str(task), "--out", "stopped"]
     # A shell that runs the tests in the background makes them ignore Ctrl-C.

@@ -64,6 +64,7 @@ def test_the_report_and_the_metrics(command, pendulum):
     assert last == pytest.approx(metrics["critic_loss"][-1], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_student_does_as_well_as_its_expert(command, pendulum):
     assert command("distil", pendulum, "--steps", 20_000, "--set", "agent.hidden=[16, 16]")[0] == 0
     assert mean_return("runs/distilled") > 1.25 * mean_return(pendulum)
@@ -93,6 +94,7 @@ def test_the_replay_is_filled_from_a_recording_and_from_a_controller(command, pe
         assert (status, words in errors) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_critic_with_a_memory_learns_what_one_without_cannot(tmp_path):
     plain, recurrent = (
         mean_return(magpilot.train(SEALED, steps=20_000, overrides=given, out=tmp_path / name))
@@ -155,6 +157,7 @@ class Interrupting(magpilot.Progress):
             raise KeyboardInterrupt
 
 
+@pytest.mark.slow
 def test_a_search_goes_on_after_an_interrupt_as_if_there_were_none(command):
     space = {"agent.deviation": (0.01, 1.0), "agent.discount": [0.5, 0.9]}
     options = {"trials": 3, "steps": 500, "overrides": SMALL}

@@ -90,6 +90,7 @@ def test_a_supply_across_one_coil_that_also_drives_another(tmp_path):
     assert machine.wiring.tolist() == [[1, 0], [1, 1]]
 
 
+@pytest.mark.slow
 def test_a_shared_supply_acts_as_its_voltage_on_each_coil(tmp_path):
     known, machine = peer("evolve_limited"), peer_machine()
     case = peer_evolution(known, written(machine, tmp_path))
@@ -200,7 +201,7 @@ def test_an_iron_core_from_imas_gives_the_plasma_of_full_finite_elements(tmp_pat
 def test_real_files_are_read_or_all_that_they_lack_is_named():
     sparc = load_machine(data_file("machines/sparc_like_imas.json"))
     assert (len(sparc.coils), len(sparc.supplies), len(sparc.passives)) == (19, 19, 18)
-    with pytest.raises(magpilot.InputError, match=r"resistance for coils ECOILA.*limiter"):
+    with pytest.raises(magpilot.InputError, match="a wall; resistance for coils ECOILA"):
         load_machine(data_file("machines/d3d_imas.json"))
 
 

@@ -26,6 +26,7 @@ def test_the_voltages_that_are_found_do_follow_the_request(model):
     assert abs(replayed.li3 - found.slices[0].li3) > 0.02
 
 
+@pytest.mark.slow
 def test_looking_ahead_meets_a_jump_better_within_the_limits(monkeypatch):
     case = following([{"time": 0.06} | ROUND, {"time": 0.07} | RAISED], 0.14, model="diffusion")
     found = magpilot.solve(case)

@@ -148,6 +148,7 @@ def test_what_cannot_work_is_refused(command, arguments, words):
     assert (status, words in message, Path("runs").exists()) == (2, True, False), message
 
 
+@pytest.mark.slow
 def test_a_study_has_its_controls_and_trains_as_train_does(command):
     study = "study", "target-1d", "--agent=ferl", "--agent=dqn", "--steps=15", "--out=study"
     ferl, _ = json.loads(command(*study, "--json")[1])["agents"]

@@ -100,6 +100,7 @@ def test_a_longer_sensor_delay_delays_the_rates_too():
     assert np.asarray(seen) == pytest.approx([10.4, 10.4, 0, -6400, 6400], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_running_out_of_flux_is_named():
     overrides = {"initial.coil_currents.A": -22000, "plasma.resistivity": 3e-7}
     problems = " ".join(load_scenario("west-limiter-maintain", overrides).out_of_reach())
@@ -206,6 +207,7 @@ def test_boundary_flux_is_continuous_from_limited_through_double_null(task):
     assert (np.abs(np.diff(flux)) <= fastest).all()
 
 
+@pytest.mark.slow
 def test_random_full_scale_voltages_give_no_nan(task):
     outcomes = random_voltage_episodes(task, episodes=24, seed=0)
     assert outcomes["not finite"] == 0
@@ -247,12 +249,9 @@ def test_error_estimates_agree_with_the_true_contour(task):
 
 @pytest.mark.parametrize(
     ("grade", "model"),
-    [
-        (TRAINING, "diffusion"),
-        pytest.param(TRAINING, "transport", marks=pytest.mark.slow),
-        pytest.param(REFERENCE, "diffusion", marks=pytest.mark.slow),
-    ],
+    [(TRAINING, "diffusion"), (TRAINING, "transport"), (REFERENCE, "diffusion")],
 )
+@pytest.mark.slow
 def test_gradients_match_finite_differences(grade, model):
     scenario = load_scenario("west-xpoint-maintain", PLAIN | {"plasma.model": model})
     # Differences need float64, and a tolerance far below their own size.

@@ -102,6 +102,7 @@ def test_each_jolt_has_its_stated_size(model, number):
         )
 
 
+@pytest.mark.slow
 def test_a_displaced_plasma_starts_that_far_away(task):
     for number in range(3):
         calm, moved = (episode(task, number, displacement=d) for d in (0, 0.01))

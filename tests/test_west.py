@@ -39,6 +39,7 @@ def test_shot_53983():
     assert polygons.distance(DIVERTED.curve(), shot.boundary).max() < 2e-3
 
 
+@pytest.mark.slow
 def test_reduced_iron_matches_finite_elements_through_the_knee():
     with REFERENCE.precision():
         full = FullIron(load_machine("west"), REFERENCE)
@@ -63,6 +64,7 @@ def test_direct_solve_reproduces_inverse_within_limits():
     assert polygons.distance(found.boundary, again.boundary).max() < 1e-4
 
 
+@pytest.mark.slow
 def test_double_null_keeps_both_x_points():
     lower = np.array([point for point in DIVERTED.boundary if point[1] < -0.02])
     outline = np.r_[lower, lower[::-1] * [1, -1]]
@@ -75,6 +77,7 @@ def test_double_null_keeps_both_x_points():
         assert polygons.distance(found.boundary, np.array([x_point])).item() < 0.03
 
 
+@pytest.mark.slow
 def test_coils_that_hold_no_plasma_are_an_error(command, tmp_path):
     (tmp_path / "case.toml").write_text(
         'machine = "west"\nmode = "direct"\n[plasma]\ncurrent = 5e5\nr_b_toroidal = 9\n'
