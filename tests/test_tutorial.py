@@ -52,3 +52,17 @@ def test_and_on_to_a_controller(command, with_a_task):
     scores = json.loads(Path("runs/diii-d/evaluation.json").read_text())
     assert (scores["completed"], scores["boundary_rmse"] < 0.015) == (2, True)
     assert command(*export)[0] == 0
+
+
+@pytest.mark.slow
+def test_a_machine_alone_gets_a_task_that_can_be_followed(command):
+    shutil.copy(data_file("peers/testmachine/machine_imas.json"), ".")
+    shutil.copy(ROOT / "examples/testmachine.toml", ".")
+    status, _, notes = command(
+        "new", "testmachine.toml", "--out", "a/t.toml", "--set", "time_step=2e-4"
+    )
+    scenario = load_scenario("a/t.toml")
+    assert (status, "toroidal field" in notes) == (0, True)
+    assert (scenario.settings.duration, scenario.settings.sensors.delay) == (0.08, 1e-4)
+    assert scenario.out_of_reach() == []
+    assert scenario.plan.q95 == pytest.approx(4, rel=0.05)

@@ -18,6 +18,7 @@ from magpilot.tasks.tokamak.scenario import Scenario
 from magpilot.tasks.tokamak.settings import MAX_DELAY_STEPS
 
 _STEPS = 400
+_SHAPE = set(shapes.Shape.model_fields)
 _GROWTH_IN_A_STEP = 0.15
 _STEP_PER_SIZE = 1e-3  # s/m
 _GROWTH_IN_THE_DELAY = 0.5  # past which feedback is unlikely to be in time
@@ -29,18 +30,18 @@ def assumed_request(name: str, machine: Machine, progress: Progress) -> Table:
     """A nearly round plasma on the inner wall, with a current that the coils hold easily."""
     wall = machine.wall_polygon
     centre, radius = polygons.widest_circle(wall)
-    inner = centre[0] - polygons.reach(wall, centre, np.array([[-1.0, 0]]))[0]
-    miller: Table = {"centre": [inner + 0.8 * radius, centre[1]], "minor_radius": 0.8 * radius}
+    slack = polygons.reach(wall, centre, np.array([[-1.0, 0]]))[0] - 0.8 * radius
+    for shift in np.linspace(slack, 0, 50):  # as far in as it fits
+        miller: Table = {"centre": [centre[0] - shift, centre[1]], "minor_radius": 0.8 * radius}
+        if not shapes.outside_wall(machine, shapes.Miller(**miller).points()):
+            break
     current, shape = _CURRENT_DENSITY * np.pi * (0.8 * radius) ** 2, {"miller": miller}
-    while shapes.outside_wall(machine, shapes.Miller(**miller).points()):
-        miller["centre"][0] += radius / 100
     plasma: Table = {"r_b_toroidal": 1.0, "profile": {"alpha": 1.6, "beta": 0.625, "gamma": 1.45}}
     # A tenth is within reach of any coils, and shows how much they can hold.
     found = _nearest(name, plasma, current / 10, shape, progress).slices[0]
     amperes, (lower, upper) = np.array([*found.coil_currents.values()]), machine.current_limits
-    shares = np.abs(amperes) / np.maximum(
-        np.where(amperes > 0, upper, -lower), 1e-3 * (upper - lower)
-    )
+    room = np.maximum(np.where(amperes > 0, upper, -lower), 1e-3 * (upper - lower))
+    shares = np.abs(amperes) / room
     current = _rounded(current * min(1, _COIL_SHARE / (10 * shares.max())))
     found = _nearest(name, plasma, current, shape, progress).slices[0]
     boundary = shapes.resample(found.boundary, shapes.BOUNDARY_POINTS).round(4).tolist()
@@ -59,23 +60,18 @@ def derived_settings(scenario: Scenario, progress: Progress) -> tuple[Table, flo
     profile = settings.plasma.profile.model_dump(exclude_none=True)
     middle = {key: np.mean(profile[key]) for key in ("alpha", "beta", "gamma") if key in profile}
     plasma = {"r_b_toroidal": settings.plasma.r_b_toroidal, "profile": profile | middle}
+    ends = settings.snapshots[:: max(len(settings.snapshots) - 1, 1)]
     found = [
-        _nearest(
-            settings.machine,
-            plasma,
-            end.current,
-            end.model_dump(include={"boundary", "miller", "x_points"}),
-            progress,
-        )
-        for end in {
-            row.time: row for row in (settings.snapshots[0], settings.snapshots[-1])
-        }.values()
+        _nearest(settings.machine, plasma, end.current, end.model_dump(include=_SHAPE), progress)
+        for end in ends
     ]
     growth = float(np.max([solution.growth_rate for solution in found]))
     if not np.isfinite(growth):
         problem = "not even a perfect wall would hold this plasma. Lower its elongation, or check "
         raise InputError(scenario.source, "snapshots", f"{problem}the machine's passives.")
-    step = _step(machine, growth)
+    step = (
+        settings.time_step if "time_step" in settings.model_fields_set else _step(machine, growth)
+    )
     if growth * (delay := machine.delays.min() + step) > _GROWTH_IN_THE_DELAY:
         progress.warn(
             f"{scenario.source}: the plasma grows at {growth:.0f} /s, which feedback that is "
