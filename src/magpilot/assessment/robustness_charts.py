@@ -52,7 +52,7 @@ def _maps(columns: list[Any], settings: TokamakSettings) -> Figure:
     all_axes[0].set_xscale("log")
     all_axes[0].set_xticks([0.25, 0.5, 1, 2, 4], ["0.25", "0.5", "1", "2", "4"])
     all_axes[0].xaxis.set_minor_locator(NullLocator())
-    all_axes[0].legend(frameon=False, loc="lower center")
+    all_axes[-1].legend(frameon=False, loc="lower right")
     return figure
 
 
