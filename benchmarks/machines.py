@@ -66,8 +66,8 @@ def steering(folder):
                 data_file(f"beamlines/{name}"), agent=agent, out=run, overrides=overrides
             )
         scores = magpilot.evaluate(run).to_json()
-        keys = "steps", "success_rate", "one_step_success_rate", "failures"
-        print(name, agent, {key: scores.get(key) for key in keys}, flush=True)
+        keys = "success_rate", "one_step_success_rate", "failures"
+        print(name, agent, {key: scores[key] for key in keys}, flush=True)
 
 
 def main():

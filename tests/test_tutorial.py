@@ -47,7 +47,7 @@ def test_from_the_files_to_a_task(with_a_task):
 @pytest.mark.slow
 def test_and_on_to_a_controller(command, with_a_task):
     train, report, export = COMMANDS[4:]
-    assert command(*" ".join(train).replace("--minutes 8", "--steps 40000").split())[0] == 0
+    assert command(*" ".join(train).replace("120000", "40000").split())[0] == 0
     assert command(*report, "--episodes", 2, "--maps", "none")[0] == 0
     scores = json.loads(Path("runs/diii-d/evaluation.json").read_text())
     assert (scores["completed"], scores["boundary_rmse"] < 0.015) == (2, True)

@@ -27,7 +27,7 @@ def cache_compiled_code() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-        compilation_cache.get_executable_and_time = _compiled_or_discarded
+        compilation_cache.get_executable_and_time = _compiled_or_discarded  # type: ignore[assignment]
 
 
 def _compiled_or_discarded(key: str, *arguments: Any) -> Any:
