@@ -1,12 +1,13 @@
 """Reinforcement-learning controllers for the magnets of big physics machines."""
 
 import importlib
+import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from magpilot.core.errors import ConvergenceError, InputError, MagpilotError, TrainingError
 from magpilot.core.progress import Progress
 from magpilot.tasks.built_in import list_tasks
-from magpilot.tasks.gym.registration import register
 
 if TYPE_CHECKING:
     from magpilot.assessment.evaluation import evaluate
@@ -61,7 +62,9 @@ __all__ = [
     "train",
 ]
 
-register()
+# Gymnasium would double the command's start-up, so that registers only when it loads a gym: task.
+if Path("".join(sys.argv[:1])).stem != "magpilot":
+    importlib.import_module("magpilot.tasks.gym.registration").register()
 
 
 def __getattr__(name: str) -> Any:

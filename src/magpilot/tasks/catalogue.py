@@ -15,6 +15,7 @@ from magpilot.formats.machines import built_in_machines, is_machine
 from magpilot.formats.sheet import is_sheet
 from magpilot.plasma.requests import with_current
 from magpilot.tasks import built_in
+from magpilot.tasks.gym.registration import register
 from magpilot.tasks.gym.scenario import GymScenario, GymSettings
 from magpilot.tasks.overrides import layered, overridden, plain
 from magpilot.tasks.plain.gridworld import GridScenario, GridSettings
@@ -47,6 +48,7 @@ def load_scenario(task: str | Path, overrides: Mapping[str, Any] | None = None) 
 def scenario_of(table: Table, overrides: Table, source: object) -> AnyScenario:
     table = with_imports(_located(overridden(table, overrides), Path()), None, source)
     if "environment" in table:
+        register()
         return GymScenario(validate(GymSettings, table, source), source)
     if "line" in table:
         return SteeringScenario.check(validate(SteeringSettings, table, source), source)

@@ -1,10 +1,13 @@
 """The names under which Gymnasium knows our tasks. Nothing heavy is imported until one is made."""
 
+import functools
+
 import gymnasium as gym
 
 from magpilot.tasks.built_in import list_tasks
 
 
+@functools.cache
 def register() -> None:
     tasks = {name.title().replace("-", ""): {"task": name} for name in list_tasks()}
     tasks["Task"] = {}
