@@ -44,13 +44,17 @@ int main(int count, char **arguments) {
 """
 
 
-def timed(work):
-    moments = []
-    for _ in range(20_000):
-        moments.append(time.perf_counter())
-        work()
-    median, tail = 1e6 * np.percentile(np.diff(moments), [50, 99])
-    return f"{median:.0f} ({tail:.0f})"
+def timed(works):
+    """They take turns, since a shared processor's speed drifts."""
+    taken = [[] for _ in works]
+    for _ in range(20):
+        for work, seconds in zip(works, taken, strict=True):
+            moments = []
+            for _ in range(2000):
+                moments.append(time.perf_counter())
+                work()
+            seconds.extend(np.diff(moments))
+    return ["{:.0f} ({:.0f})".format(*1e6 * np.percentile(each, [50, 99])) for each in taken]
 
 
 def round_trips():
@@ -80,7 +84,7 @@ def at_each_level(simulators):
         connection.send(Kind.STEP, packed(volts), 60)
         unpacked(connection.receive((Kind.STATE,), 60)[1], names)
 
-    return [timed(bare), timed(checked), timed(lambda: simulators.step([0], volts))]
+    return timed([bare, checked, lambda: simulators.step([0], volts)])
 
 
 def scaling():

@@ -18,6 +18,7 @@ ADDRESS_VARIABLE = "MAGPILOT_LINK"
 START = struct.Struct("<Qd")  # of a reset: the seed, and the time in the task
 
 _HEADER = struct.Struct("<IHH")  # the length of what follows, the version and the kind
+_AT_ONCE = 2**16  # bytes. One read brings most messages whole.
 _NUMBER = np.dtype("<f8")
 _INTERVAL = struct.Struct("ll")  # the system's timeval
 _GREATEST = 1e30  # Anything beyond would soon be infinite in float32.
@@ -56,9 +57,11 @@ class Connection:
         """The next message, which must be of one of these kinds."""
         try:
             self._limit(timeout or 0)
-            if not (header := self._read(_HEADER.size)):
+            if not (held := self._held or self._socket.recv(_AT_ONCE)):
                 raise LinkError("closed the link")
-            length, version, kind = _HEADER.unpack(_whole(header, _HEADER.size))
+            if len(held) < (start := _HEADER.size):
+                held = self._filled(held, 0, start)
+            length, version, kind = _HEADER.unpack_from(held)
             if version != VERSION:
                 raise LinkError(f"uses version {version} of the link, and not {VERSION}")
             if length > MAX_BYTES:
@@ -66,7 +69,10 @@ class Connection:
             if kind not in kinds:
                 due = " or ".join(f"{due.name} ({due})" for due in kinds)
                 raise LinkError(f"sent a message of kind {kind} where {due} was due")
-            return kind, _whole(self._read(length), length)
+            if len(held) < (end := start + length):
+                held = self._filled(held, start, length)
+            self._held = held[end:]
+            return kind, held[start:end]
         except OSError as error:
             raise _broken(error) from None
 
@@ -87,19 +93,14 @@ class Connection:
                 self._socket.setsockopt(socket.SOL_SOCKET, option, interval)
             self._timeout = seconds
 
-    def _read(self, length: int) -> bytes:
-        """Less only if the other end has closed."""
-        held = self._held
-        while len(held) < length and (part := self._socket.recv(max(length - len(held), 2**16))):
+    def _filled(self, held: bytes, start: int, length: int) -> bytes:
+        """With at least `length` bytes after `start`."""
+        while (missing := start + length - len(held)) > 0:
+            if not (part := self._socket.recv(max(missing, _AT_ONCE))):
+                count = length - missing
+                raise LinkError(f"sent a truncated message, with {count} of {length} bytes")
             held += part
-        self._held = held[length:]
-        return held[:length]
-
-
-def _whole(part: bytes, length: int) -> bytes:
-    if len(part) < length:
-        raise LinkError(f"sent a truncated message, with {len(part)} of {length} bytes")
-    return part
+        return held
 
 
 def _broken(error: OSError) -> LinkError:
