@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 from typing import Annotated, Any, Self
 
 import numpy as np
+import scipy
 from pydantic import Field, model_validator
-from scipy.spatial import ConvexHull
 
 from magpilot.core import polygons
 from magpilot.core.errors import InputError, some
@@ -202,7 +202,7 @@ def _length_over_area(coil: Table, source: object, field: str) -> float:
 
 def _default_sensors(wall: np.ndarray, counts: SensorSet) -> Table:
     """Evenly round the wall's convex hull, and just behind it. Probes lie along it."""
-    hull = wall[ConvexHull(wall).vertices]
+    hull = wall[scipy.spatial.ConvexHull(wall).vertices]
     path, gap = np.r_[hull, hull[:1]], _STAND_OFF * np.sqrt(abs(polygons.area(wall)))
     rows: Table = {}
     for kind, name, count in (

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy import ndimage
 from scipy.constants import mu_0
-from scipy.interpolate import RectBivariateSpline
 
 from magpilot.core import polygons
 from magpilot.core.errors import InputError
@@ -51,8 +50,8 @@ class StoredEquilibrium:
     cocos: int = cocos.OURS  # of the file that it came from
 
     @cached_property
-    def _spline(self) -> RectBivariateSpline:
-        return RectBivariateSpline(self.r, self.z, self.flux.T)
+    def _spline(self) -> "scipy.interpolate.RectBivariateSpline":
+        return scipy.interpolate.RectBivariateSpline(self.r, self.z, self.flux.T)
 
     def normalised(self, points: Points) -> Float[np.ndarray, " point"]:
         return (self._spline.ev(*points.T) - self.axis_flux) / (self.boundary_flux - self.axis_flux)
@@ -103,9 +102,9 @@ class StoredEquilibrium:
         """
         of_flux, of_profiles = self._cell_currents()
         blur = _CHECK_NODES / 14
-        is_core = ndimage.gaussian_filter((of_flux != 0) * 1.0, blur, mode="constant") > 0.999
+        is_core = scipy.ndimage.gaussian_filter((of_flux != 0) * 1.0, blur, mode="constant") > 0.999
         miss, size = (
-            np.abs(ndimage.gaussian_filter(currents, blur)[is_core]).sum()
+            np.abs(scipy.ndimage.gaussian_filter(currents, blur)[is_core]).sum()
             for currents in (of_flux - of_profiles, of_profiles)
         )
         return float(max(miss / (size + 1e-30), abs(of_profiles.sum() / self.plasma_current - 1)))

@@ -4,8 +4,8 @@ import itertools
 from pathlib import Path
 
 import numpy as np
+import scipy
 from scipy.constants import mu_0
-from scipy.spatial import KDTree
 
 from magpilot.core import polygons
 from magpilot.core.errors import InputError
@@ -85,7 +85,7 @@ def _shells(layer: Annular, taken: list[np.ndarray]) -> list[Table]:
                 (layer.outline_outer, 20_000),
             )
         )
-        gaps, nearest = KDTree(outer).query(inner)
+        gaps, nearest = scipy.spatial.KDTree(outer).query(inner)
         line, thickness = (inner + outer[nearest]) / 2, ((gaps[1:] + gaps[:-1]) / 2).round(4)
     else:
         assert layer.centreline

@@ -1,8 +1,8 @@
 """The grid that carries the plasma, and the operators that depend on it alone."""
 
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy.interpolate import BSpline
 
 from magpilot.core import polygons
 from magpilot.core.files import Arrays
@@ -68,7 +68,8 @@ def _plasma_green(r: np.ndarray, z: np.ndarray) -> Arrays:
 
 def prefilter(count: int) -> Float[np.ndarray, "count+2 count"]:
     """From values at the nodes to the coefficients of a uniform cubic B-spline."""
-    at_nodes = BSpline.design_matrix(np.arange(count), np.arange(-3, count + 3), 3).toarray()
+    nodes, knots = np.arange(count), np.arange(-3, count + 3)
+    at_nodes = scipy.interpolate.BSpline.design_matrix(nodes, knots, 3).toarray()
     not_a_knot = np.zeros((2, count + 2))
     not_a_knot[0, :5] = not_a_knot[1, -5:] = [1, -4, 6, -4, 1]
     inverse = np.linalg.inv(np.r_[at_nodes, not_a_knot])[:, :count]

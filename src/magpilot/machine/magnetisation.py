@@ -4,9 +4,9 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+import scipy
 from jaxtyping import Float
 from scipy.constants import mu_0
-from scipy.interpolate import CubicSpline, PchipInterpolator
 
 from magpilot.machine.description import Iron
 
@@ -18,11 +18,11 @@ def tabulate(iron: Iron) -> Float[np.ndarray, "piece 4"]:
     induction, strength = np.array(iron.bh_curve).T
     knots = np.arange(0, induction[-1] + 2 * _KNOT_SPACING, _KNOT_SPACING)
     # H spans decades, so its logarithm is what interpolates well between a few points.
-    log_reluctivity = PchipInterpolator(induction, np.log(strength / induction))
+    log_reluctivity = scipy.interpolate.PchipInterpolator(induction, np.log(strength / induction))
     within = np.clip(knots, induction[0], induction[-1])
     values = np.exp(log_reluctivity(within)) * np.minimum(knots, within)
     values += np.maximum(knots - induction[-1], 0) / mu_0
-    pieces = CubicSpline(knots, values, bc_type=("natural", (1, 1 / mu_0))).c.T
+    pieces = scipy.interpolate.CubicSpline(knots, values, bc_type=("natural", (1, 1 / mu_0))).c.T
     return np.r_[pieces, [[0, 0, 1 / mu_0, values[-1]]]]
 
 

@@ -7,8 +7,8 @@ Each gives two functions of flux, of order 1, whose current density is proportio
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, Float
-from scipy.integrate import cumulative_trapezoid
 
 from magpilot.plasma import basis
 from magpilot.plasma.levels import Levels
@@ -54,8 +54,8 @@ class Tabulated(eqx.Module):
         values = np.array([np.interp(points, normalised, term) for term in terms])
         values /= 2 * values.sum(axis=0).mean()
         is_steep = np.abs(values[:, -1]).max() > 0.05 * np.abs(values).max()
-        arrays = (values, cumulative_trapezoid(values, points, initial=0), 1.0 + is_steep)
-        return cls(*map(jnp.asarray, arrays))
+        integrals = scipy.integrate.cumulative_trapezoid(values, points, initial=0)
+        return cls(*map(jnp.asarray, (values, integrals, 1.0 + is_steep)))
 
     def __call__(self, levels: Levels) -> Terms:
         span = _resolvable(levels.change)

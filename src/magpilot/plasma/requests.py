@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 import equinox as eqx
 import numpy as np
+import scipy
 from jaxtyping import Array, Float
 from pydantic import Field
-from scipy.interpolate import make_interp_spline
 
 from magpilot.core import polygons
 from magpilot.core.errors import InputError
@@ -38,7 +38,7 @@ def interpolate(times: np.ndarray, known_times: np.ndarray, values: Any) -> Any:
     values = np.asarray(values, float)
     if len(values) == 1:
         return np.repeat(values, len(times), axis=0)
-    line = make_interp_spline(known_times, values, k=1)
+    line = scipy.interpolate.make_interp_spline(known_times, values, k=1)
     return line(np.clip(times, known_times[0], known_times[-1]))
 
 

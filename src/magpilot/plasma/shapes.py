@@ -5,8 +5,8 @@ from typing import Annotated, Self
 
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from pydantic import AfterValidator, Field, model_validator
-from scipy.interpolate import CubicSpline
 
 from magpilot.core import polygons
 from magpilot.core.errors import InputError
@@ -158,7 +158,9 @@ def _smooth(points: Polygon, is_corner: np.ndarray) -> Polygon:
     ends = "not-a-knot" if is_corner.any() else "periodic"
     pieces = []
     for start, stop in itertools.pairwise(breaks):
-        spline = CubicSpline(lengths[start : stop + 1], path[start : stop + 1], bc_type=ends)
+        spline = scipy.interpolate.CubicSpline(
+            lengths[start : stop + 1], path[start : stop + 1], bc_type=ends
+        )
         count = int(np.ceil(_DENSE * (lengths[stop] - lengths[start]) / lengths[-1]))
         pieces.append(spline(np.linspace(lengths[start], lengths[stop], count, endpoint=False)))
     return np.concatenate(pieces)

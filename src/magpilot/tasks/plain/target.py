@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
+import scipy
 from pydantic import Field
-from scipy.special import ndtr
 
 from magpilot.control.scaled import ScaledController
 from magpilot.core.settings import one_of
@@ -37,7 +37,7 @@ class TargetSettings(PlainSettings):
 def intensity(kicks: Any) -> Any:
     """The share of the beam that is within three sigma of the target's centre."""
     offsets = AT_TARGET * kicks / _SIGMA
-    return ndtr(3 - offsets) - ndtr(-3 - offsets)
+    return scipy.special.ndtr(3 - offsets) - scipy.special.ndtr(-3 - offsets)
 
 
 class TargetScenario(Simulated):

@@ -80,8 +80,15 @@ class RewardSettings(Settings):
     def in_use(self) -> dict[str, Component]:
         return {name: part for name, part in self.components.items() if part.weight > 0}
 
+    def __eq__(self, other: object) -> bool:
+        """A run's own file names no preset, and must find the code that was compiled with one."""
+        return isinstance(other, RewardSettings) and self._meaning() == other._meaning()
+
     def __hash__(self) -> int:
-        return hash(self.model_dump_json())
+        return hash(self._meaning())
+
+    def _meaning(self) -> str:
+        return self.model_dump_json(exclude={"preset"})
 
     def log_scores(self, signals: Signals, goal: Goal) -> tuple[Float[Array, ""], dict[str, Array]]:
         """Of the whole, and of each component: NaN for one that does not apply at this step."""
