@@ -50,7 +50,7 @@ def task(tmp_path_factory):
 def run(task, tmp_path_factory):
     """Moved after training, since a run must stand alone."""
     folder = tmp_path_factory.mktemp("runs")
-    return magpilot.train(task, steps=60 * ROUND, out=folder / "first").rename(folder / "moved")
+    return magpilot.train(task, steps=30 * ROUND, out=folder / "first").rename(folder / "moved")
 
 
 @pytest.fixture(scope="module")
@@ -146,12 +146,12 @@ def test_training_on_keeps_the_finished_controller_and_refuses_an_edited_task(co
     resume = ("train", "longer/task.toml", "--out", "longer", "--resume", "--steps")
     assert "already" in command(*resume, ROUND)[2]
     assert Run.open("longer").record == Run.open(run).record
-    for rounds in (61, 62, 63):
+    for rounds in (31, 32, 33):
         assert command(*resume, rounds * ROUND)[0] == 0
     assert (Path("longer/checkpoints") / max((run / "checkpoints").iterdir()).name).exists()
     edited = Path("longer/task.toml")
     edited.write_text(edited.read_text().replace("margin = 0.9", "margin = 0.8"))
-    assert "was changed" in command(*resume, 64 * ROUND)[2]
+    assert "was changed" in command(*resume, 34 * ROUND)[2]
 
 
 def test_a_controller_for_other_sensors_is_refused(command, run):
