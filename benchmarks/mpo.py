@@ -77,9 +77,10 @@ def main():
     parser.add_argument("--out", type=Path, default="runs/mpo")
     parser.add_argument("--cores", type=int, nargs="+", default=[*os.sched_getaffinity(0)])
     parser.add_argument("parts", nargs="*", default=[*WAYS, "distilled"], help="Default: all")
+    parser.add_argument("--first", type=int, metavar="N", help="Stop after this many runs.")
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
-    runs = [run for run in RUNS if run[1] in given.parts]
+    runs = [run for run in RUNS if run[1] in given.parts][: given.first]
     with ThreadPoolExecutor(len(given.cores)) as threads:
         list(threads.map(lambda core: work(given.out, runs, core), given.cores))
     for name, way, seed in sorted(runs, key=lambda run: [*WAYS].index(run[1])):

@@ -38,13 +38,17 @@ def score_cells(path):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--out", type=Path, default="runs/scores", help="finished runs are kept")
-    out = parser.parse_args().out
+    parser.add_argument("--only", nargs="*", metavar="SCENARIO-AGENT")
+    parser.epilog = "Any other options, such as --steps=N or --set=KEY=VALUE, go to train."
+    given, options = parser.parse_known_args()
     for name, agent, seed in RUNS:
-        (task, overrides), run = SCENARIOS[name], out / f"{name}-{agent}-{seed}"
+        (task, overrides), run = SCENARIOS[name], given.out / f"{name}-{agent}-{seed}"
+        if given.only and f"{name}-{agent}" not in given.only:
+            continue
         if not (run / "report.html").exists():
-            overrides = overrides + ["--resume"] * run.exists()
+            overrides = [*overrides, *options, *["--resume"] * run.exists()]
             magpilot("train", task, "--agent", agent, "--seed", seed, "--out", run, *overrides)
             magpilot("report", run, "--maps", "none")
         cells = [name, agent, str(seed), *score_cells(run / "evaluation.json")]

@@ -7,27 +7,11 @@ import tempfile
 import time
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 from peers import data_file
 
 import magpilot
-from benchmarks.timing import median_rate
-
-
-def gymnasium_rate(task, size):
-    name = "magpilot/Task-v0"
-    environment = gym.make_vec(name, size, task=task) if size > 1 else gym.make(name, task=task)
-    environment.reset(seed=0)
-    action = np.zeros(environment.action_space.shape, "f")
-
-    def steps():
-        for _ in range(100):
-            ended = environment.step(action)[2:4]
-            if size == 1 and any(ended):
-                environment.reset()
-
-    return median_rate(100 * size, steps)
+from benchmarks.timing import gymnasium_rate, median_rate
 
 
 def command_seconds(folder, *arguments):
@@ -48,7 +32,7 @@ def main():
             controller = magpilot.load(f"{folder}/warm")
         orbit = np.zeros(controller.sizes[0], "f")
         rates = [median_rate(1, lambda c=controller, x=orbit: c(None, x, None))]
-        rates += [gymnasium_rate(task, size) for size in (1, 256)]
+        rates += [gymnasium_rate(task, size, 100) for size in (1, 256)]
         print("|", " | ".join([Path(task).name, *cells, *(f"{rate:,.0f}" for rate in rates)]), "|")
 
 

@@ -66,7 +66,7 @@ def write_inputs():
         shutil.copyfile(data_file(source), name)
     cases = {}
     for size, name in ((1, "testmachine"), (10, "mastu_like")):
-        Path(name).mkdir()
+        Path(name).mkdir(exist_ok=True)
         machine = written(peer_machine(name), name)
         cases[f"direct-{size}"] = peer_case(peer("static_limited", name)["inputs"], machine)
     for size, machine, name in (
@@ -100,7 +100,8 @@ def write_what_follows(job):
         case["measurements"] = {key: found[key] for key in ("probes", "flux_loops")}
         Path("reconstruction.toml").write_text(tomlkit.dumps(case))
     if kept := {"new": "task.toml", "train: gradient": "run"}.get(job):
-        max(Path().glob("new*")).rename(kept)
+        shutil.rmtree(kept, ignore_errors=True)
+        max(Path().glob("new*")).replace(kept)
 
 
 def arguments(job, size):
@@ -116,7 +117,8 @@ def as_a_process(command):
         _, status, usage = os.wait4(process.pid, 0)
         output.seek(0)
         printed = output.read()
-    assert not status, printed
+    if status:
+        raise ChildProcessError(printed)
     return time.perf_counter() - began, usage.ru_maxrss / 1e6, printed.splitlines()[-1]
 
 
@@ -129,7 +131,7 @@ def in_python(job):
         began = time.perf_counter()
         app(arguments(job, size), standalone_mode=False)
         seconds.append(time.perf_counter() - began)
-    print(" | ".join(f"{second:.2g}" for second in [*seconds[1::2]]) + " |" * (len(seconds) == 2))
+    print(" | ".join(f"{second:.3g}" for second in [*seconds[1::2]]) + " |" * (len(seconds) == 2))
 
 
 def in_gymnasium(task):
@@ -141,7 +143,7 @@ def in_gymnasium(task):
     first = gym.make("magpilot/Task-v0", task=task)
     first.reset(seed=0)
     first.step(first.action_space.sample())
-    cells = [f"{time.perf_counter() - began:.2g}"]
+    cells = [f"{time.perf_counter() - began:.1f}"]
     print(" | ".join(cells + [f"{gymnasium_rate(task, size):,.0f}" for size in (1, 6, 64)]))
 
 
@@ -150,23 +152,26 @@ def by_itself(function, argument):
     return as_a_process([sys.executable, "-c", code])
 
 
-def features():
-    print("| | First command (s) | Next | Python, small | Python, large | Peak (GB) |")
-    for job in JOBS:
-        runs = [as_a_process([MAGPILOT, *arguments(job, 1)]) for _ in range(2)]
-        write_what_follows(job)
-        runs.append(by_itself(in_python, job))
-        cells = (
-            f"{runs[0][0]:.2g}",
-            f"{runs[1][0]:.2g}",
-            runs[2][2],
-            f"{max(r[1] for r in runs):.1f}",
-        )
-        print(f"| {job} |", " | ".join(cells), "|", flush=True)
-    print("| | First step (s) | Steps a second, single | Batch of 6 | Of 64 | Peak (GB) |")
-    for task in ENVIRONMENTS:
-        _, peak, cells = by_itself(in_gymnasium, task)
-        print(f"| {task} | {cells} | {peak:.1f} |", flush=True)
+def feature_cells(job):
+    first, later = (as_a_process([MAGPILOT, *arguments(job, 1)]) for _ in range(2))
+    write_what_follows(job)
+    inside = by_itself(in_python, job)
+    peak = max(run[1] for run in (first, later, inside))
+    return f"{first[0]:.1f} | {later[0]:.1f} | {inside[2]} | {peak:.1f}"
+
+
+def environment_cells(task):
+    _, peak, cells = by_itself(in_gymnasium, task)
+    return f"{cells} | {peak:.1f}"
+
+
+def table(columns, names, cells_of, only):
+    print(f"| | {columns} | Peak (GB) |")
+    for name in (name for name in names if not only or name.startswith(tuple(only))):
+        try:
+            print(f"| {name} | {cells_of(name)} |", flush=True)
+        except ChildProcessError as error:
+            print(f"| {name} | FAILED |\n{error}", flush=True)
 
 
 def main():
@@ -174,13 +179,18 @@ def main():
     parser.add_argument("--peers", metavar="PYTHON", help="with FreeGSNKE and TokaMaker")
     parser.add_argument("--deprl", metavar="PYTHON")
     parser.add_argument("--openjij", metavar="PYTHON")
+    parser.add_argument("--only", nargs="*", metavar="START", help="of the rows' names")
+    parser.add_argument("--out", type=Path, help="keeps the cache, and what later rows need")
     given = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as temporary:
+        (folder := Path(given.out or temporary).resolve()).mkdir(exist_ok=True)
         paths = os.pathsep.join([str(ROOT), *sys.path])
         os.environ |= {"MAGPILOT_CACHE": f"{folder}/cache", "PYTHONPATH": paths}
         with chdir(folder):
             write_inputs()
-            features()
+            table("First command (s) | Next | Python | Large", JOBS, feature_cells, given.only)
+            columns = "First step (s) | Steps a second | In a batch of 6 | Of 64"
+            table(columns, ENVIRONMENTS, environment_cells, given.only)
         beside = {"speed": given.peers, "updates": given.deprl, "annealers": given.openjij}
         for name, python in beside.items():
             if python:

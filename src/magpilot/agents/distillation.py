@@ -134,10 +134,7 @@ class DistilAgent(Agent):
         student, optimiser, loss = self._fitted(state, rows, progress)
         if not trees.is_finite([loss, student]):
             raise TrainingError("the loss or a weight is not finite")
-        metrics = {"loss": float(loss)}
-        for name in collected[0]:
-            known = [part[name] for part in collected if np.isfinite(part[name])]
-            metrics[name] = float(np.mean(known)) if known else np.nan
+        metrics = {"loss": float(loss)} | acting.mean_of([*collected])
         state = DistilState(student, optimiser, replay, [*episodes], state.seed, state.rounds + 1)
         return state, Round(_STEPS * self._places, metrics)
 
