@@ -93,7 +93,7 @@ def write_inputs():
 def write_what_follows(job):
     """The inputs that one job's results give to later ones."""
     if job == "solve: inverse":
-        found = json.loads(subprocess.check_output([MAGPILOT, "solve", "inverse-1.toml", "--json"]))
+        found = json.loads(as_a_process([MAGPILOT, "solve", "inverse-1.toml", "--json"])[2])
         case = {"machine": "diii-d.toml", "mode": "reconstruction"}
         case["plasma"] = {"current": found["plasma_current"], "r_b_toroidal": 3.2}
         case["coil_currents"] = found["coil_currents"]

@@ -21,6 +21,7 @@ from magpilot.agents.soap import Soap
 from magpilot.control.controller import Controller, Parameters
 from magpilot.core import trees
 from magpilot.core.settings import NonNegative, Positive, Settings, Table
+from magpilot.core.traces import kept
 from magpilot.tasks import environment
 from magpilot.tasks.catalogue import AnyScenario
 from magpilot.tasks.task import Key, Status, training_key
@@ -165,8 +166,12 @@ def with_rough_slopes(task: TokamakTask) -> TokamakTask:
 
 
 @eqx.filter_jit
-@eqx.filter_grad(has_aux=True)
-def _window(
+@kept
+def _window(parameters: Parameters, *others: Any) -> Any:
+    return jax.grad(_loss, has_aux=True)(parameters, *others)
+
+
+def _loss(
     parameters: Parameters,
     controller: Controller,
     task: TokamakTask,

@@ -11,6 +11,7 @@ from magpilot.control.controller import Controller
 from magpilot.core import trees
 from magpilot.core.progress import Progress
 from magpilot.core.threads import OnShare, in_threads
+from magpilot.core.traces import kept
 from magpilot.machine.grade import Grade
 from magpilot.tasks import environment
 from magpilot.tasks.task import Key, Status
@@ -66,6 +67,7 @@ def at_levels(task: TokamakTask, levels: dict[str, float]) -> TokamakTask:
 
 
 @jax.jit
+@kept
 def _step(
     task: TokamakTask, controller: Controller, reference: Any, running: Any, totals: Any
 ) -> Any:

@@ -1,5 +1,6 @@
 """The `magpilot` command."""
 
+import atexit
 import gc
 import signal
 import sys
@@ -39,6 +40,7 @@ def _options(
 
 def main() -> None:
     gc.set_threshold(100_000)  # Imports and tracing make many objects, and little garbage.
+    atexit.register(gc.freeze)  # Or the last collection goes through them all.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's stop saves too.
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:

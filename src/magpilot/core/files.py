@@ -2,6 +2,7 @@
 
 import lzma
 import os
+import threading
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -40,7 +41,7 @@ def output_path(name: str | Path, option: str, suffixes: Sequence[str], overwrit
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a path to write to, which takes the place of `path` once it is complete."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name}.{threading.get_native_id()}.partial")
     try:
         yield partial
         with partial.open("rb+") as file:

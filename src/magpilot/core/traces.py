@@ -1,13 +1,13 @@
 """Traced functions, kept between processes.
 
-JAX's own cache is found by the lowered code, and tracing and lowering are most of a short solve.
+JAX's own cache is found by the lowered code, and tracing and lowering are most of a warm start.
 """
 
 import dataclasses
 import functools
 import importlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -20,29 +20,51 @@ from magpilot.core.files import Arrays
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kept_jit(function: Function) -> Function:
-    """`filter_jit`, for code that is all this package's, with results in modules and containers."""
-    plain = eqx.filter_jit(function)
+_WATCHED: list[tuple[Mapping[str, Any], dict[str, Any]]] = []
+_OPTIONS = ("jax_threefry_partitionable", "jax_default_matmul_precision", "jax_default_prng_impl")
 
-    @functools.lru_cache(64)
-    def loaded(form: Any, leaves: tuple[Any, ...], *setting: Any) -> Any:
-        inputs = f"{function.__module__}.{function.__qualname__}{form}{leaves}{setting}"
-        inputs += f"{jax.__version__}{eqx.__version__}"
-        arrays = cached("trace", inputs, ("**/*.py",), lambda: _traced(function, form, leaves))
-        call = jax.jit(jax.export.deserialize(bytearray(arrays["code"])).call)
-        return call, jax.tree.structure(_rebuilt(json.loads(str(arrays["layout"]))))
+
+def watch(table: Mapping[str, Any]) -> None:
+    """Of functions that users may add to. If they do, no trace is kept: theirs may be edited."""
+    _WATCHED.append((table, dict(table)))
+
+
+def kept(function: Function) -> Function:
+    """For use straight under a `jit`. Its results must be arrays, in modules and containers."""
 
     @functools.wraps(function)
-    def kept(*arguments: Any) -> Any:
+    def replayed(*arguments: Any) -> Any:
         leaves, form = jax.tree.flatten(arguments)
-        arrays = [leaf for leaf in leaves if eqx.is_array(leaf)]
-        if any(isinstance(array, jax.core.Tracer) for array in arrays):
-            return plain(*arguments)
+        if not _is_ours(form) or any(table != first for table, first in _WATCHED):
+            return function(*arguments)
         kinds = tuple(jax.typeof(leaf) if eqx.is_array(leaf) else leaf for leaf in leaves)
-        call, layout = loaded(form, kinds, jax.default_backend(), jax.enable_x64.value)
-        return jax.tree.unflatten(layout, call(*arrays))
+        setting = [jax.__version__, eqx.__version__, jax.default_backend(), jax.enable_x64.value]
+        setting += map(jax.config.values.get, _OPTIONS)
+        inputs = f"{function.__module__}.{function.__qualname__}{form}{kinds}{setting}"
+        arrays = cached("trace", inputs, ("**/*.py",), lambda: _traced(function, form, kinds))
+        code = jax.export.deserialize(bytearray(arrays["code"]))
+        layout = jax.tree.structure(_rebuilt(json.loads(str(arrays["layout"]))))
+        return jax.tree.unflatten(layout, code.call(*filter(eqx.is_array, leaves)))
 
-    return kept  # type: ignore[return-value]
+    return replayed  # type: ignore[return-value]
+
+
+def kept_jit(function: Function) -> Function:
+    """`filter_jit`, for a function that others may also batch or differentiate."""
+    plain, replayed = eqx.filter_jit(function), eqx.filter_jit(kept(function))
+
+    @functools.wraps(function)
+    def either(*arguments: Any) -> Any:
+        is_inner = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments))
+        return (plain if is_inner else replayed)(*arguments)
+
+    return either  # type: ignore[return-value]
+
+
+def _is_ours(form: Any) -> bool:
+    kind = (form.node_data() or [tuple])[0]
+    package = kind.__module__.partition(".")[0]
+    return package in ("magpilot", "builtins") and all(map(_is_ours, form.children()))
 
 
 def _traced(function: Callable[..., Any], form: Any, leaves: tuple[Any, ...]) -> Arrays:
@@ -66,11 +88,12 @@ def _layout(tree: Any) -> Any:
         fields, kind = dataclasses.fields(tree), [type(tree).__module__, type(tree).__name__]
         parts = {field.name: getattr(tree, field.name) for field in fields}
         static = {field.name: parts[field.name] for field in fields if field.metadata.get("static")}
-        return _layout(parts) | static | {"": kind}
+        return _layout(parts | dict.fromkeys(static)) | static | {"": kind}
     if isinstance(tree, dict):
         return {name: _layout(part) for name, part in tree.items()}
-    if isinstance(tree, tuple):
+    if type(tree) is tuple:
         return [*map(_layout, tree)]
+    assert tree is None or eqx.is_array(tree), type(tree)
     return None if tree is None else 0
 
 

@@ -15,6 +15,7 @@ from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float
 
 from magpilot.core import trees
+from magpilot.core.traces import kept
 from magpilot.tasks.task import Key, Outcome, Span, Status, Task
 
 START = (0.0, 0.0)
@@ -207,12 +208,11 @@ def start(task: Task, key: Key, number: int, span: tuple[float, ...] = START) ->
     return _start(task, key, np.int32(number), np.array(span, np.float32))
 
 
-@jax.jit
-def _start(task: Task, key: Key, number: Array, span: Span) -> tuple[Any, Any]:
+def _reset(task: Task, key: Key, number: Array, span: Span) -> tuple[Any, Any]:
     return task.reset(jax.random.fold_in(key, number), span)
 
 
-_start_all = jax.jit(jax.vmap(_start, (None, None, 0, 0)))
+_start, _start_all = jax.jit(kept(_reset)), jax.jit(jax.vmap(_reset, (None, None, 0, 0)))
 
 
 @jax.jit
@@ -224,6 +224,10 @@ def _mesh(devices: int) -> Mesh:
     return Mesh(np.array(jax.local_devices()[:devices]), "episode")
 
 
+def _step_each(task: Task, states: Any, actions: Array) -> tuple[Any, Outcome]:
+    return jax.vmap(lambda *own: task.step(*own))(states, actions)
+
+
 @functools.lru_cache(maxsize=32)
 def _stepper(form: Any, devices: int) -> Callable[..., tuple[list[Array], Outcome]]:
     """Each device steps an equal share of the episodes."""
@@ -231,7 +235,9 @@ def _stepper(form: Any, devices: int) -> Callable[..., tuple[list[Array], Outcom
     def step_all(state_form: Any, *arguments: Any) -> Any:
         def step_share(leaves: Any, states: Any, actions: Array) -> Any:
             task, states = jax.tree.unflatten(form, leaves), jax.tree.unflatten(state_form, states)
-            states, outcome = jax.vmap(lambda *own: task.step(*own))(states, actions)
+            states, outcome = (kept(_step_each) if devices == 1 else _step_each)(
+                task, states, actions
+            )
             return jax.tree.leaves(states), outcome
 
         if devices == 1:
@@ -244,5 +250,6 @@ def _stepper(form: Any, devices: int) -> Callable[..., tuple[list[Array], Outcom
 
 
 @eqx.filter_jit
+@kept
 def _trace_all(task: Task, states: Any) -> dict[str, Array]:
     return jax.vmap(lambda state: task.trace(state))(states)

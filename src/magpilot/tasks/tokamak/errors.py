@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from magpilot.core import polygons
+from magpilot.core.traces import watch
 from magpilot.plasma.target import Target
 from magpilot.tasks.tokamak.plant import Signals
 
@@ -185,3 +186,6 @@ def coil_limits(signals: Signals, goal: Goal) -> Errors:
 def voltages(signals: Signals, goal: Goal) -> Errors:
     """From the plan, as a share of each supply's limit."""
     return _where(True, (signals.voltages - goal.voltages) / goal.voltage_limits)
+
+
+watch(ERRORS)
