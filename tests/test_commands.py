@@ -230,6 +230,25 @@ def test_a_lost_plasma_does_not_stop_the_others_teaching(task):
     assert np.isfinite(done.metrics["loss"])
 
 
+@pytest.mark.parametrize(
+    ("options", "is_finer"),
+    [
+        ({}, False),
+        ({"minutes": 2}, False),
+        ({"minutes": 5}, True),
+        ({"steps": 400_000}, True),
+        ({"minutes": 5, "overrides": {"agent.finer_current": False}}, False),
+    ],
+)
+def test_a_long_training_has_a_finer_current(task, run, tmp_path, monkeypatch, options, is_finer):
+    agents = []
+    monkeypatch.setattr("magpilot.training.train.train_run", lambda *given: agents.append(given[1]))
+    magpilot.train(task, out=tmp_path, **options)
+    magpilot.train(task, out=tmp_path, resume=True, minutes=9)
+    terms = [agent._tasks[0].plant.operators.grade.current_terms for agent in agents]
+    assert terms == 2 * [3 + is_finer]
+
+
 class Interrupting(magpilot.Progress):
     def advance(self, share, metrics):
         if share >= 0.5:

@@ -10,7 +10,7 @@ import pytest
 from rollouts import random_voltage_episodes, rollout
 
 import magpilot
-from magpilot.agents.descent import with_rough_slopes
+from magpilot.agents.descent import with_operators
 from magpilot.control.estimation import Estimator
 from magpilot.control.integrals import INTEGRALS
 from magpilot.control.signals import Layout
@@ -285,5 +285,6 @@ def test_gradients_match_finite_differences(grade, model):
             )
             assert float(slope) == pytest.approx(float(high - low) / 2, rel=5e-3)
             if (grade, model) == (TRAINING, "diffusion"):
-                rough = with_slope(voltages, direction, with_rough_slopes(task), state)[1]
+                roughened = with_operators(task, rough_slopes=True)
+                rough = with_slope(voltages, direction, roughened, state)[1]
                 assert float(rough) == pytest.approx(float(slope), rel=0.1)

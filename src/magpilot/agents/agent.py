@@ -60,6 +60,11 @@ class Agent(abc.ABC):
     def default_budget(cls, scenario: AnyScenario, settings: Any) -> Table:
         return {"minutes": cls.default_minutes}
 
+    @classmethod
+    def for_budget(cls, settings: Any, minutes: float | None, steps: int | None) -> Any:
+        """The settings of a new run whose user chose this budget."""
+        return settings
+
     @abc.abstractmethod
     def __init__(self, scenario: Any, settings: Any, open_expert: OpenExpert) -> None:
         """Whatever cannot work is refused here."""

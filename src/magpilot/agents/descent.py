@@ -88,7 +88,8 @@ class Descent(Agent):
         self._starter = functools.cache(self._new_starter)
         self._devices = jax.local_devices()[: settings.groups]
         # Each group keeps to one device, which has its own copy of the task.
-        self._tasks = [jax.device_put(with_rough_slopes(task), device) for device in self._devices]
+        rough = with_operators(task, rough_slopes=True)
+        self._tasks = [jax.device_put(rough, device) for device in self._devices]
 
     @abc.abstractmethod
     def first_parameters(self, seed: int) -> Parameters: ...
@@ -160,9 +161,9 @@ class Descent(Agent):
         return self._untrained.initial_memory()
 
 
-def with_rough_slopes(task: TokamakTask) -> TokamakTask:
+def with_operators(task: TokamakTask, **changes: Any) -> TokamakTask:
     twin: Any = task.plant
-    return replace(task, plant=replace(twin, operators=replace(twin.operators, rough_slopes=True)))
+    return replace(task, plant=replace(twin, operators=replace(twin.operators, **changes)))
 
 
 @eqx.filter_jit

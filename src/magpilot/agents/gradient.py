@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from magpilot.agents.agent import Integral, OpenExpert, Widths
-from magpilot.agents.descent import Descent, DescentSettings
+from magpilot.agents.descent import Descent, DescentSettings, with_operators
 from magpilot.control.coil_guard import CoilGuard
 from magpilot.control.controller import Controller, Parameters
 from magpilot.control.network import new_column
@@ -17,11 +17,15 @@ from magpilot.machine.grade import TRAINING
 from magpilot.machine.operators import build_operators
 from magpilot.tasks.tokamak.scenario import Scenario
 
+# Past these, a policy comes to rely on training grade's three functions for the current.
+_LONG_MINUTES, _LONG_STEPS = 2, 350_000
+
 
 class GradientSettings(DescentSettings):
     learning_rate: Annotated[Positive, Field(le=1)] = 5e-3
     hidden: Widths = Field([128, 128])
     integral: Integral = "integral"
+    finer_current: bool = False
 
 
 class GradientAgent(Descent):
@@ -30,12 +34,22 @@ class GradientAgent(Descent):
     controller_type: ClassVar[type[Controller] | None] = None
     default_minutes: ClassVar[float] = 2.0
 
+    @classmethod
+    def for_budget(cls, settings: Any, minutes: float | None, steps: int | None) -> Any:
+        is_long = (minutes or 0) > _LONG_MINUTES or (steps or 0) > _LONG_STEPS
+        if is_long and "finer_current" not in settings.model_fields_set:
+            return settings.model_copy(update={"finer_current": True})
+        return settings
+
     def __init__(self, scenario: Scenario, settings: GradientSettings, _: OpenExpert) -> None:
         machine, given = scenario.machine, scenario.settings
         operators = build_operators(machine, TRAINING)
         guard = CoilGuard.of(machine, operators, given.time_step, given.limits.margin)
         blank = replace(scenario.blank_controller(settings.integral), guard=guard)
-        super().__init__(scenario.training_task(), blank, settings)
+        task = scenario.training_task()
+        if settings.finer_current:
+            task = with_operators(task, grade=replace(TRAINING, current_terms=4, passes=3))
+        super().__init__(task, blank, settings)
         inputs, actions = blank.sizes
         self._sizes = [inputs, *settings.hidden, actions]
 

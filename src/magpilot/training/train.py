@@ -77,6 +77,8 @@ def train(
             if agent is None and other.record.agent == "pid":
                 agent = "pid"
         agent, settings = _agent_for(given, agent, actors)
+        if budget:
+            settings = AGENTS[agent].for_budget(settings, budget.minutes, budget.steps)
         budget = budget or Budget(**AGENTS[agent].default_budget(given, settings))
         record = _record(given, task, agent, seed or 0, budget, overrides)
         record = record.model_copy(update={"started_from": origin})
