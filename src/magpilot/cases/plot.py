@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from magpilot.core.style import ACHIEVED, REQUESTED, STYLE
-from magpilot.formats.sections import draw_structure
+from magpilot.formats.sections import draw_plasma, draw_structure
 
 if TYPE_CHECKING:
     from magpilot.cases.solution import Solution
@@ -72,15 +72,10 @@ def _traces(solution: "Solution") -> dict[str, dict[str, np.ndarray]]:
 def _section(axes: Axes, solution: "Solution") -> None:
     machine, case, last = solution.problem.machine, solution.problem.case, solution.slices[-1]
     wall = draw_structure(axes, machine)[0]
-    normalised = (last.flux - last.axis_flux) / (last.boundary_flux - last.axis_flux)
-    surfaces = axes.contour(
-        solution.r, solution.z, normalised, np.arange(1, 16) / 10, colors=ACHIEVED, linewidths=0.4
-    )
-    surfaces.set_clip_path(wall)
+    draw_plasma(axes, solution.r, solution.z, last).set_clip_path(wall)
     if solution.time is not None:
         axes.fill(*solution.slices[0].boundary.T, fill=False, color=_EARLIER, linestyle="--")
         axes.set_title(f"At {1e3 * solution.time[-1]:g} ms. The start is dashed")
-    axes.fill(*last.boundary.T, facecolor=ACHIEVED + "22", edgecolor=ACHIEVED, linewidth=1.5)
     axes.plot(*last.axis, "+", *last.x_points.T, "x", *last.strike_points.T, ".", color="black")
     requests = {"inverse": [case.target], "inverse-evolution": case.snapshots}.get(case.mode)
     if requests and (shape := requests[-1]):

@@ -191,6 +191,13 @@ def merge(base: Table, changes: Table) -> Table:
     return merged
 
 
+def preset_named(table: Table, presets: Collection[str], default: str) -> str:
+    """For a validator: the one that the table asks for, in any letter case."""
+    if (name := str(table.get("preset", default)).strip().lower()) not in presets:
+        raise ValueError("preset: " + unknown("preset", name, presets))
+    return name
+
+
 def check_steps(duration: float, step: float) -> None:
     if duration / step > MAX_STEPS:
         raise ValueError(f"duration: needs over {MAX_STEPS:,} steps. Give it in seconds.")

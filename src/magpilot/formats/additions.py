@@ -203,7 +203,7 @@ def _length_over_area(coil: Table, source: object, field: str) -> float:
 def _default_sensors(wall: np.ndarray, counts: SensorSet) -> Table:
     """Evenly round the wall's convex hull, and just behind it. Probes lie along it."""
     hull = wall[scipy.spatial.ConvexHull(wall).vertices]
-    path, gap = np.r_[hull, hull[:1]], _STAND_OFF * np.sqrt(abs(polygons.area(wall)))
+    path, gap = polygons.closed(hull), _STAND_OFF * np.sqrt(abs(polygons.area(wall)))
     rows: Table = {}
     for kind, name, count in (
         ("probes", "probe", counts.probes),

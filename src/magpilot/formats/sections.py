@@ -1,9 +1,12 @@
 """Cross-sections: of a machine, so that its owner can check it, and of a stored equilibrium."""
 
+from typing import Any
+
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.contour import ContourSet
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Polygon
@@ -33,6 +36,13 @@ def draw_structure(axes: Axes, machine: Machine) -> tuple[Polygon, list[Patch]]:
     axes.add_patch(wall)
     solids["Passive"] += shells
     return wall, [Patch(color=_COLOURS[name], label=name) for name in solids if solids[name]]
+
+
+def draw_plasma(axes: Axes, r: np.ndarray, z: np.ndarray, plasma: Any) -> ContourSet:
+    """Of a slice or a stored equilibrium. Returns the flux surfaces."""
+    levels = (plasma.flux - plasma.axis_flux) / (plasma.boundary_flux - plasma.axis_flux)
+    axes.fill(*plasma.boundary.T, facecolor=ACHIEVED + "22", edgecolor=ACHIEVED, linewidth=1.5)
+    return axes.contour(r, z, levels, np.arange(1, 16) / 10, colors=ACHIEVED, linewidths=0.4)
 
 
 @mpl.rc_context(STYLE)
@@ -96,9 +106,7 @@ def equilibrium_figure(stored: StoredEquilibrium, title: str) -> Figure:
     about = f"{stored.plasma_current / 1e3:.0f} kA, R B = {stored.r_b_toroidal[-1]:.3g} T m"
     figure.suptitle(f"{title}: {about}", x=0.01, ha="left")
     axes = figure.add_subplot(cells[:, 0], aspect=1, xlabel="R (m)", ylabel="Z (m)")
-    levels = (stored.flux - stored.axis_flux) / (stored.boundary_flux - stored.axis_flux)
-    axes.contour(stored.r, stored.z, levels, np.arange(1, 16) / 10, colors=ACHIEVED, linewidths=0.4)
-    axes.fill(*stored.boundary.T, facecolor=ACHIEVED + "22", edgecolor=ACHIEVED, linewidth=1.5)
+    draw_plasma(axes, stored.r, stored.z, stored)
     axes.fill(*stored.wall.T, fill=False, linewidth=1)
     axes.plot(*stored.axis, "+", *stored.x_points().T, "x", color="black")
     profiles = {

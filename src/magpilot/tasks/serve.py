@@ -15,6 +15,7 @@ from jaxtyping import Array
 from magpilot.core import trees
 from magpilot.core.errors import InputError
 from magpilot.core.progress import Progress
+from magpilot.core.traces import kept
 from magpilot.link import protocol, serving
 from magpilot.link.declaration import Declaration
 from magpilot.link.protocol import LinkError, Values
@@ -108,6 +109,7 @@ def _with_outputs(twin: Twin, state: Any) -> tuple[Any, Array]:
 
 
 @jax.jit
+@kept
 def _reset(task: Any, key: Key, step: Array) -> tuple[Any, Array]:
     goal = trees.take(task.goals, step)
     start = Start(step, task.steps - step, goal.plasma_current, goal.target)
@@ -115,5 +117,6 @@ def _reset(task: Any, key: Key, step: Array) -> tuple[Any, Array]:
 
 
 @jax.jit
+@kept
 def _step(twin: Twin, state: Any, request: Array) -> tuple[Any, Array]:
     return _with_outputs(twin, twin.step(state, request))

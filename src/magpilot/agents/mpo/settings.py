@@ -5,8 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from magpilot.agents.agent import Integral, Widths
-from magpilot.core.errors import unknown
-from magpilot.core.settings import Number, Positive, Settings, merge, one_of
+from magpilot.core.settings import Number, Positive, Settings, merge, one_of, preset_named
 
 Count = Annotated[int, Field(ge=1, le=4096)]
 Rate = Annotated[Positive, Field(le=1)]
@@ -141,9 +140,7 @@ class MpoSettings(Settings):
     def _start_from_preset(cls, table: Any) -> Any:
         if not isinstance(table, dict):
             return table
-        name = str(table.get("preset", "default")).strip().lower()
-        if name not in _PRESETS:
-            raise ValueError("preset: " + unknown("preset", name, _PRESETS))
+        name = preset_named(table, _PRESETS, "default")
         return merge(_PRESETS[name], table | {"preset": name})
 
     @model_validator(mode="after")

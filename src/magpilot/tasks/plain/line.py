@@ -86,12 +86,9 @@ class Line:
         strengths = optics.column("k1l")
         lenses = np.flatnonzero(strengths)
         misalignment = optics.response(plane, is_ring, monitors, lenses) * strengths[lenses]
-        if (
-            optics.matrix
-        ):  # Nothing is known of its quadrupoles, so errors act as its correctors do.
-            misalignment = optics.response(
-                plane, is_ring, monitors, optics.of_kind("correctors", 0)
-            )
+        if optics.matrix:  # Its quadrupoles are unknown, so errors act as its correctors do.
+            every = optics.of_kind("correctors", 0)
+            misalignment = optics.response(plane, is_ring, monitors, every)
         if not (settings.starting_kick or misalignment.any()):
             problem = (
                 "there is no K1L before a monitor to misalign. Select that column, or set this."

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 from pydantic import Field, model_validator
 
-from magpilot.core.errors import unknown
 from magpilot.core.settings import (
     NonNegative,
     Number,
@@ -19,6 +18,7 @@ from magpilot.core.settings import (
     Table,
     merge,
     one_of,
+    preset_named,
     read_toml,
 )
 from magpilot.tasks.scoring import COMBINERS, TRANSFORMS, combine
@@ -65,9 +65,7 @@ class RewardSettings(Settings):
     def _start_from_preset(cls, table: Any) -> Any:
         if not isinstance(table, dict):
             return table
-        name = str(table.get("preset", "precision")).lower()
-        if name not in _presets():
-            raise ValueError("preset: " + unknown("preset", name, _presets()))
+        name = preset_named(table, _presets(), "precision")
         return merge(_presets()[name], table | {"preset": name})
 
     @model_validator(mode="after")

@@ -11,8 +11,7 @@ from pydantic import Field, model_validator
 
 from magpilot.control.estimation import typical_sizes
 from magpilot.control.signals import Layout
-from magpilot.core.errors import unknown
-from magpilot.core.settings import NonNegative, Number, Range, Settings
+from magpilot.core.settings import NonNegative, Number, Range, Settings, preset_named
 from magpilot.machine.description import Machine
 from magpilot.machine.operators import Operators
 from magpilot.plasma import disturbances
@@ -50,10 +49,9 @@ class VariationSettings(Settings):
             return table
         if not isinstance(table, dict):
             raise ValueError('give a table. To vary nothing, write preset = "none" in it.')
-        table, presets = dict(table), {"default": {}, "none": NEUTRAL}
-        if (name := str(table.pop("preset", "default")).strip().lower()) not in presets:
-            raise ValueError("preset: " + unknown("preset", name, presets))
-        return check(presets[name] | table)
+        presets = {"default": {}, "none": NEUTRAL}
+        given = {key: value for key, value in table.items() if key != "preset"}
+        return check(presets[preset_named(table, presets, "default")] | given)
 
     @property
     def is_none(self) -> bool:
