@@ -1,5 +1,6 @@
 """The base of all settings, and the way from a TOML file to them."""
 
+import functools
 import tomllib
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -16,6 +17,9 @@ MAX_NESTING = 20
 MAX_STEPS = 20_000
 
 Table = dict[str, Any]
+
+# Parsing a machine takes longer than solving it. `lower_keys` gives each caller its own copy.
+_parsed_toml = functools.lru_cache(16)(tomllib.loads)
 
 
 def _not_boolean(value: Any) -> Any:
@@ -161,7 +165,7 @@ def read_table(path: Path, language: str, parse: Callable[[str], Any]) -> Any:
 
 
 def read_toml(path: Path) -> Table:
-    return read_table(path, "TOML", tomllib.loads)
+    return read_table(path, "TOML", _parsed_toml)
 
 
 def lower_keys(value: Any, source: object, depth: int = 0) -> Any:
