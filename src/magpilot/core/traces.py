@@ -35,7 +35,9 @@ def kept(function: Function) -> Function:
     @functools.wraps(function)
     def replayed(*arguments: Any) -> Any:
         leaves, form = jax.tree.flatten(arguments)
-        if not _is_ours(form) or any(table != first for table, first in _WATCHED):
+        is_edited = any(table != first for table, first in _WATCHED)
+        # A replayed trace ties its results to one device, so they could not join a shared batch.
+        if is_edited or not _is_ours(form) or jax.local_device_count() > 1:
             return function(*arguments)
         kinds = tuple(jax.typeof(leaf) if eqx.is_array(leaf) else leaf for leaf in leaves)
         setting = [jax.__version__, eqx.__version__, jax.default_backend(), jax.enable_x64.value]

@@ -224,6 +224,7 @@ def _mesh(devices: int) -> Mesh:
     return Mesh(np.array(jax.local_devices()[:devices]), "episode")
 
 
+@kept
 def _step_each(task: Task, states: Any, actions: Array) -> tuple[Any, Outcome]:
     return jax.vmap(lambda *own: task.step(*own))(states, actions)
 
@@ -235,9 +236,7 @@ def _stepper(form: Any, devices: int) -> Callable[..., tuple[list[Array], Outcom
     def step_all(state_form: Any, *arguments: Any) -> Any:
         def step_share(leaves: Any, states: Any, actions: Array) -> Any:
             task, states = jax.tree.unflatten(form, leaves), jax.tree.unflatten(state_form, states)
-            states, outcome = (kept(_step_each) if devices == 1 else _step_each)(
-                task, states, actions
-            )
+            states, outcome = _step_each(task, states, actions)
             return jax.tree.leaves(states), outcome
 
         if devices == 1:
