@@ -196,8 +196,9 @@ def _loss(
         is_lost |= (outcome.status == Status.SOLVER_FAILURE) | ~jnp.isfinite(outcome.loss)
         return (Episode(state, outcome.observation, memory), is_lost), (outcome.ended, metrics)
 
-    # Recomputing each step is faster than storing what its derivative needs.
-    step = jax.checkpoint(lambda carry, _: jax.vmap(step_one)(episodes, *carry), prevent_cse=False)
+    step = jax.checkpoint(
+        lambda carry, _: jax.vmap(step_one)(episodes, *carry), prevent_cse=False, policy=_is_stored
+    )
     start = episodes, jnp.zeros(len(jax.tree.leaves(episodes)[0]), bool)
     (last, is_lost), (ended, metrics) = jax.lax.scan(step, start, length=length)
     sums = {n: jnp.stack([jnp.nansum(v), (~jnp.isnan(v)).sum()]) for n, v in metrics.items()}
@@ -207,6 +208,11 @@ def _loss(
     # The loss has no slope for the failure that a limit brings, so nearing one is charged for too.
     loss = (sums["loss"][0] + costs[1] * sums.pop("strain")[0]) / ended.size + costs[0] * drift
     return loss, (last, is_lost | ended.any(axis=0), sums)
+
+
+def _is_stored(operation: Any, *_: Any, **__: Any) -> bool:
+    """For the derivative. What is worked out cell by cell is quicker to work out again."""
+    return operation.name.startswith(("dot_general", "reduce_", "arg", "name"))
 
 
 @eqx.filter_custom_vjp

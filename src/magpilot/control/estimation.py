@@ -51,7 +51,7 @@ class Prior:
         sizes[operators.coils] = 0.1 * ranges
 
         by_cells = np.c_[
-            cells @ np.asarray(operators.cell_sensors), np.zeros((len(cells), len(ranges)))
+            cells @ np.asarray(operators.cell_sensors).T, np.zeros((len(cells), len(ranges)))
         ]
         by_sources = np.c_[operators.source_sensors, np.eye(len(sizes), len(ranges))]
         trust = layout.spread(probes=1e-3 * field, loops=2e-4 * flux, coil_currents=5e-3 * ranges)

@@ -62,7 +62,7 @@ def assemble(machine: Machine, grade: Grade) -> Arrays:
         "passive_patterns": patterns,
         "passive_projection": (patterns * resistance[passive, None] / mode_resistance).T,
         "source_sensors": basis.T @ sensors(flux_at),
-        "cell_sensors": sensors(cell_flux_at),
+        "cell_sensors": sensors(cell_flux_at).T,
     }
 
 

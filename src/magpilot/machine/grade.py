@@ -12,6 +12,7 @@ from magpilot.core.errors import InputError, unknown
 class Grade:
     name: str
     refinement: int  # of the grid, in each direction
+    fourier_share: float  # of the modes in Z, that carry the plasma's own flux
     double_precision: bool
     passive_tolerance: float  # of the eddy currents that the modes span; 0 keeps every element
     least_iron_mode: float  # that is kept, beside the greatest
@@ -31,6 +32,7 @@ class Grade:
 TRAINING = Grade(
     name="training",
     refinement=1,
+    fourier_share=0.5,
     double_precision=False,
     passive_tolerance=1e-3,
     least_iron_mode=0.02,
@@ -45,6 +47,7 @@ TRAINING = Grade(
 REFERENCE = Grade(
     name="reference",
     refinement=2,
+    fourier_share=1,
     double_precision=True,
     passive_tolerance=0,
     least_iron_mode=1e-3,

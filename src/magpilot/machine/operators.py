@@ -42,7 +42,7 @@ class Operators(eqx.Module):
     passive_patterns: Float[Array, "element passive"]  # A, for a unit of each mode
     passive_projection: Float[Array, "passive element"]  # its left inverse
     source_sensors: Float[Array, "source sensor"]  # probes in T, then flux loops in Wb
-    cell_sensors: Float[Array, "z*r sensor"]
+    cell_sensors: Float[Array, "sensor z*r"]
 
     bh_curve: Float[Array, "piece 4"]
     iron_peaks: Float[Array, " iron"]  # T, the most in any cluster for a unit of each mode

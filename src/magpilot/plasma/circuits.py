@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float
 from scipy import linalg
 
@@ -114,10 +115,13 @@ class Response(eqx.Module):
     ) -> "Response":
         if not len(iron_flux):
             return cls(circuits, before.sources, *2 * [circuits.iron_inductance])
-        slope = _iron_slope(operators, steady(operators, iron_flux))
+        iron_flux = steady(operators, iron_flux)
+        strength, slope = _iron_line(operators, iron_flux)
         loop_gain = contract("ij,jk->ik", slope, circuits.iron_inductance)
         feedback = _inverse(jnp.eye(len(slope), dtype=slope.dtype) - loop_gain)
-        return cls(circuits, before.sources, slope, feedback).through(operators, before, iron_flux)
+        feedback = checkpoint_name(feedback, "iron_feedback")  # Gradients then need not redo it.
+        response = cls(circuits, before.sources, slope, feedback)
+        return response._meeting(operators, before, iron_flux, strength)
 
     @classmethod
     def at(cls, operators: Operators, circuits: Circuits, now: Currents) -> "Response":
@@ -127,9 +131,7 @@ class Response(eqx.Module):
         """With the same slope, but exact at this flux. It is cheaper than a new slope."""
         if not len(iron_flux):
             return self
-        lag = _iron_strength(operators, iron_flux) - before.sources[operators.iron]
-        lag += contract("ij,j->i", self.iron_slope, before.iron_flux(operators) - iron_flux)
-        return eqx.tree_at(lambda r: r.unforced, self, before.sources + self._following(0, lag))
+        return self._meeting(operators, before, iron_flux, _iron_strength(operators, iron_flux))
 
     def to(self, imposed: Sources) -> Sources:
         """The change of the sources that this flux through them causes."""
@@ -144,6 +146,13 @@ class Response(eqx.Module):
         """These currents, and all that follows from them and from the plasma's linkage."""
         held = jnp.pad(circuit_currents, (0, len(linkage) - len(circuit_currents)))
         return held + self.to(linkage + contract("st,t->s", operators.inductance, held))
+
+    def _meeting(
+        self, operators: Operators, before: Currents, flux: IronFlux, strength: IronFlux
+    ) -> "Response":
+        lag = strength - before.sources[operators.iron]
+        lag += contract("ij,j->i", self.iron_slope, before.iron_flux(operators) - flux)
+        return replace(self, unforced=before.sources + self._following(0, lag))
 
     def _following(self, excited: Array | float, iron_change: Float[Array, " iron"]) -> Sources:
         return self.circuits.sources(excited, contract("ij,j->i", self.iron_feedback, iron_change))
@@ -222,9 +231,10 @@ def _iron_strength(operators: Operators, flux: IronFlux) -> Float[Array, " iron"
     return flux - contract("r,ri->i", secant[clusters] * fields, roots)
 
 
-def _iron_slope(operators: Operators, flux: IronFlux) -> Float[Array, "iron iron"]:
+def _iron_line(operators: Operators, flux: IronFlux) -> tuple[IronFlux, Float[Array, "iron iron"]]:
+    """That strength, which here costs almost nothing more, and its slope."""
     pulls = contract("cij,j->ci", operators.cluster_forms, flux)  # half the slope of B squared
     secant, curvature = _reluctivities(operators, contract("ci,i->c", pulls, flux))
     hessian = contract("c,cij->ij", secant, operators.cluster_forms)
     hessian += contract("ci,cj->ij", pulls * curvature[:, None], pulls)
-    return jnp.eye(len(flux), dtype=flux.dtype) - hessian
+    return flux - contract("c,ci->i", secant, pulls), jnp.eye(len(flux), dtype=flux.dtype) - hessian

@@ -56,7 +56,7 @@ class Equilibrium(eqx.Module):
 
     def sensors(self, operators: Operators) -> Float[Array, " sensor"]:
         """The probes in T, then the flux loops in Wb."""
-        plasma = contract("n,nm->m", self.distribution.ravel(), operators.cell_sensors)
+        plasma = contract("mn,n->m", operators.cell_sensors, self.distribution.ravel())
         others = contract("s,sm->m", self.currents.sources, operators.source_sensors)
         return self.plasma_current * plasma + others
 

@@ -32,17 +32,33 @@ def steady(operators: Operators, values: Tree) -> Tree:
     return jax.lax.stop_gradient(values) if operators.rough_slopes else values
 
 
-def plasma_flux(operators: Operators, cell_currents: Field) -> Field:
-    """In free space. The iron's share comes with the sources."""
+def plasma_flux(operators: Operators, cell_currents: Field, detail: float = 1) -> Field:
+    """In free space. The iron's share comes with the sources.
+
+    `detail` is the share of the grade's modes to use. A plasma has little current in the finest.
+    """
+    count = round(detail * operators.grade.fourier_share * len(operators.z))
     # In these orders a batch stays ahead of R, so that no product has to transpose its rows.
-    spectrum = contract("fcz,zr->fcr", operators.z_modes, cell_currents)
-    spectrum = jnp.matmul(spectrum, operators.mode_inductance, precision="highest")
-    return contract("zf,fr->zr", operators.z_sums, spectrum.reshape(-1, len(operators.r)))
+    spectrum = contract("fcz,zr->fcr", operators.z_modes[:count], cell_currents)
+    spectrum = jnp.matmul(spectrum, operators.mode_inductance[:count], precision="highest")
+    return contract("zf,fr->zr", operators.z_sums[:, : 2 * count], spectrum.reshape(2 * count, -1))
 
 
 def source_flux(operators: Operators, sources: Float[Array, " source"]) -> Field:
-    flux = contract("s,sn->n", sources, operators.source_flux)
-    return flux.reshape(operators.open_cells.shape)
+    spread = _spread_for_gradients if operators.rough_slopes else _spread
+    return spread(operators.source_flux, sources).reshape(operators.open_cells.shape)
+
+
+def _spread(table: Float[Array, "source cell"], sources: Float[Array, " source"]) -> Array:
+    return contract("s,sn->n", sources, table)
+
+
+# In JAX's own order for the gradient, XLA transposes the whole table for each use.
+_spread_for_gradients = jax.custom_vjp(_spread)
+_spread_for_gradients.defvjp(
+    lambda table, sources: (_spread(table, sources), table),
+    lambda table, gradient: (None, stored(contract("sn,n->s", table, gradient))),
+)
 
 
 def plasma_linkage(operators: Operators, cell_currents: Field) -> Float[Array, " source"]:

@@ -143,7 +143,7 @@ def _derivatives(
     sums = jnp.vstack([weights, jax.jacrev(geometry)(0 * state.flux)])
     by_cell = jax.vmap(lambda row: plasma_flux(operators, row).ravel())(sums)
     by_source = contract("an,sn->as", sums.reshape(len(sums), -1), operators.source_flux)
-    by_cell = jnp.vstack([operators.source_flux, by_cell, operators.cell_sensors.T])
+    by_cell = jnp.vstack([operators.source_flux, by_cell, operators.cell_sensors])
     by_source = jnp.vstack([operators.inductance, by_source, operators.source_sensors.T])
     rows = contract("an,un->au", by_cell, cells) + jnp.pad(by_source, ((0, 0), (0, len(weights))))
     linked, shape, sensors = jnp.split(rows, [len(cells), sources + len(sums)])

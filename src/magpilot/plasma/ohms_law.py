@@ -43,7 +43,8 @@ def profile_patterns(operators: Operators, state: Equilibrium, height: Field) ->
     profile = state.profile
     size = profile.scale * share_per_density(operators, state.plasma_current)
     shapes = basis.each_term(basis.current_shape, len(profile.corrections) + 1, height)
-    return stored(shapes * (size * profile.r0 / operators.r))
+    # As a whole field: once flattened, a row that is only broadcast would be read cell by cell.
+    return stored(shapes * stored(size * profile.r0 / operators.r + 0 * height))
 
 
 def weigh(weights: Fields, field: Field) -> Float[Array, " loop"]:
@@ -107,9 +108,9 @@ class OhmsLaw(eqx.Module):
         driven = jnp.sign(state.plasma_current) * area * plasma.non_inductive
         weights = profile_patterns(operators, state, state.height)
         linkage = jax.vmap(plasma_linkage, (None, 0))(operators, weights)
-        own_flux = stored(jax.vmap(plasma_flux, (None, 0))(operators, weights[1:]))
+        # These multiply only the last pass's correction, so they can be coarse, and lag the plasma.
+        own_flux = stored(jax.vmap(lambda weight: plasma_flux(operators, weight, 0.5))(weights[1:]))
         loops = Loop(weights[1:], own_flux, linkage[1:], jax.vmap(response.to)(linkage[1:]))
-        # These multiply only the last pass's correction, so they need not follow the plasma.
         columns = [weigh(weights, flux) for flux in loops.own_flux + drop * loops.pattern]
         impedance = jnp.array(columns, drop.dtype).reshape(-1, len(weights)).T
         impedance += contract("ls,ks->lk", linkage, loops.followers)

@@ -79,7 +79,7 @@ class _FittingPass(eqx.Module):
             held = response.holding(operators, unknowns[count:-1], linkage)
             return Currents(response.unforced + held, linkage)
 
-        by_pattern = contract("kn,nm->km", patterns.reshape(count, -1), operators.cell_sensors)
+        by_pattern = contract("kn,mn->km", patterns.reshape(count, -1), operators.cell_sensors)
         slopes = jnp.stack(differences(jnp.pad(guess.flux, 1, mode="edge")))
         per_cell = weigh(patterns[-2:], slopes)
         per_cell = jnp.where(per_cell == 0, 1, per_cell)

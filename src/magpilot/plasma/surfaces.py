@@ -8,7 +8,7 @@ from scipy.constants import mu_0
 from magpilot.core import polygons
 from magpilot.machine.operators import Operators
 from magpilot.plasma.equilibrium import Equilibrium
-from magpilot.plasma.flux_map import centroid, differences, stored
+from magpilot.plasma.flux_map import centroid, contract, differences
 from magpilot.plasma.levels import change_across_cells, plasma_side
 from magpilot.plasma.profile import share_per_density
 
@@ -56,7 +56,8 @@ def quick_q95(
     normalised = topology.normalise(jnp.sign(state.plasma_current) * state.flux)
     width = jnp.maximum(change_across_cells(state.flux_map, topology), 0.02)
     on_surface = jnp.maximum(1 - jnp.abs(normalised - 0.95) / width, 0) / width
-    area_over_r = stored(on_surface * plasma_side(operators, topology) / operators.r).sum()
+    on_surface *= plasma_side(operators, topology)
+    area_over_r = contract("zr,r->z", on_surface, 1 / operators.r).sum()
     return jnp.abs(r_b_toroidal) * area_over_r * operators.spacing.prod() / topology.depth
 
 
