@@ -26,7 +26,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         (case := Path(folder, "case.toml")).write_text(CASE)
         print("Solves (s):", np.round([timed("solve", case) for _ in range(6)][1:], 2))
-        magpilot("train", "west-xpoint-evolve", "--steps", 1, "--out", Path(folder, "run"))
+        for is_finer in ("false", "true"):  # The short run's code, and the long one's.
+            options = f"--set=agent.finer_current={is_finer}", f"--out={folder}/{is_finer}"
+            magpilot("train", "west-xpoint-evolve", "--steps=1", *options)
     for minutes in (0.6, 4.6):  # The rest is for starting.
         run = out / f"{minutes}-minutes"
         seconds = timed("train", "west-xpoint-evolve", "--minutes", minutes, "--out", run)

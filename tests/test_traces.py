@@ -27,6 +27,7 @@ def test_a_kept_trace_serves_only_the_same_kind_of_call(monkeypatch, tmp_path):
         for factor, diffuses in [(2, True), (3, True), (3, False)]:
             found, physics = kept_jit(scaled)(spread, factor, diffuses)
             assert found["spread"].corrections.tolist() == [0, factor, 2 * factor]
+            assert not found["spread"].corrections.committed  # Or its users would compile twice.
             assert (physics.diffuses, physics.transport) == (diffuses, None)
     assert traced == [2, 3, 3]
 

@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 import equinox as eqx
 import jax
 import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
 
 from magpilot.core.cache import cached
 from magpilot.core.files import Arrays
@@ -22,6 +24,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _WATCHED: list[tuple[Mapping[str, Any], dict[str, Any]]] = []
 _OPTIONS = ("jax_threefry_partitionable", "jax_default_matmul_precision", "jax_default_prng_impl")
+
+# JAX commits the results of a bare call to their device, and what takes them then compiles twice.
+_replay = Primitive("replay")
+_replay.multiple_results = True
+_replay.def_abstract_eval(lambda *_, code: code.out_avals)
+mlir.register_lowering(_replay, mlir.lower_fun(lambda *arrays, code: code.call(*arrays)))
 
 
 def watch(table: Mapping[str, Any]) -> None:
@@ -36,7 +44,6 @@ def kept(function: Function) -> Function:
     def replayed(*arguments: Any) -> Any:
         leaves, form = jax.tree.flatten(arguments)
         is_edited = any(table != first for table, first in _WATCHED)
-        # A replayed trace ties its results to one device, so they could not join a shared batch.
         if is_edited or not _is_ours(form) or jax.local_device_count() > 1:
             return function(*arguments)
         kinds = tuple(jax.typeof(leaf) if eqx.is_array(leaf) else leaf for leaf in leaves)
@@ -46,7 +53,7 @@ def kept(function: Function) -> Function:
         arrays = cached("trace", inputs, ("**/*.py",), lambda: _traced(function, form, kinds))
         code = jax.export.deserialize(bytearray(arrays["code"]))
         layout = jax.tree.structure(_rebuilt(json.loads(str(arrays["layout"]))))
-        return jax.tree.unflatten(layout, code.call(*filter(eqx.is_array, leaves)))
+        return jax.tree.unflatten(layout, _replay.bind(*filter(eqx.is_array, leaves), code=code))
 
     return replayed  # type: ignore[return-value]
 

@@ -13,7 +13,7 @@ from magpilot.plasma.levels import change_across_cells, plasma_side
 from magpilot.plasma.profile import share_per_density
 
 _RAYS = 128  # for each level of the grid's refinement
-_BISECTIONS = 20
+_BISECTIONS = 12  # and then a secant
 
 
 def boundary(operators: Operators, state: Equilibrium) -> Float[Array, "point 2"]:
@@ -86,15 +86,18 @@ def _along_rays(
     frozen = jax.lax.stop_gradient(state)
     axis = frozen.topology.axis
 
-    def halve(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-        inner, width = bracket
+    def halve(_: int, bracket: tuple[Array, ...]) -> tuple[Array, ...]:
+        inner, width, short, over = bracket  # The last two are of the level, at its ends.
         middle = inner + width / 2
-        flux = frozen.flux_map(axis + middle[:, None] * rays)
-        return jnp.where(frozen.topology.normalise(flux) < level, middle, inner), width / 2
+        miss = frozen.topology.normalise(frozen.flux_map(axis + middle[:, None] * rays)) - aim
+        is_inside = miss < 0
+        short, over = jnp.where(is_inside, -miss, short), jnp.where(is_inside, over, miss)
+        return jnp.where(is_inside, middle, inner), width / 2, short, over
 
-    reach = _reach(operators, frozen, rays)
-    inner, width = jax.lax.fori_loop(0, _BISECTIONS, halve, (jnp.zeros_like(reach), reach))
-    radii = inner + width / 2
+    reach, aim = _reach(operators, frozen, rays), jax.lax.stop_gradient(level)
+    whole = 0 * reach, reach, jnp.ones_like(reach), 0 * reach
+    inner, width, short, over = jax.lax.fori_loop(0, _BISECTIONS, halve, whole)
+    radii = inner + width * short / (short + over)
     flux, gradient = state.flux_map.with_gradient(state.topology.axis + radii[:, None] * rays)
     falls = jnp.maximum(-(gradient * rays).sum(axis=1), 0.02 * state.topology.depth / reach)
     # Bisection has no derivative. A Newton step of zero length has the right one.
