@@ -88,6 +88,18 @@ def test_gains_from_the_linear_model_alone_beat_feed_forward(command, task, run,
     assert "neural network" in command("train", task, "--from", "pid", "--agent", "gradient")[2]
 
 
+def test_a_charge_for_chatter_makes_the_requests_smoother(task, tmp_path):
+    def roughness(cost):
+        given = {"out": tmp_path / str(cost), "overrides": {"agent.chatter_cost": cost}}
+        controller = magpilot.load(magpilot.train(task, steps=6 * ROUND, **given)).inner
+        reference, memory = controller.reference(0), controller.initial_memory()
+        noise = np.random.default_rng(0).normal(size=(30, len(reference.measurements)))
+        seen = reference.measurements + 0.1 * noise / controller.measurement_gains
+        return np.diff([controller(memory, row, reference)[1] for row in seen], axis=0).std()
+
+    assert roughness(100) < 0.7 * roughness(0)
+
+
 def test_the_maps_show_what_each_variation_costs(run, page):
     found = json.loads((run / "evaluation.json").read_text())
     maps, open_loop = found["robustness"]["maps"], found["beside"]["robustness"]["maps"]

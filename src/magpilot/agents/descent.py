@@ -18,7 +18,7 @@ from pydantic import Field
 
 from magpilot.agents.agent import Agent, Round
 from magpilot.agents.soap import Soap
-from magpilot.control.controller import Controller, Parameters
+from magpilot.control.controller import Controller, MagnetController, Parameters
 from magpilot.core import trees
 from magpilot.core.settings import NonNegative, Positive, Settings, Table
 from magpilot.core.traces import kept
@@ -41,6 +41,7 @@ class DescentSettings(Settings):
     learning_rate: Annotated[Positive, Field(le=1)]
     drift_cost: Annotated[NonNegative, Field(le=1e3)] = 2.0
     limit_cost: Annotated[NonNegative, Field(le=1e3)] = 0.3
+    chatter_cost: Annotated[NonNegative, Field(le=1e3)] = 0.0
 
 
 class Episode(eqx.Module):
@@ -117,13 +118,14 @@ class Descent(Agent):
 
         def collect(group: int) -> Any:
             place, started = group % len(self._devices), int(state.started[group])
+            costs = settings.drift_cost, settings.limit_cost, settings.chatter_cost
             own, episodes = jax.device_put((controller, state.groups[group]), self._devices[place])
             gradient, (episodes, is_over, sums) = _window(
                 own.parameters,
                 own,
                 self._tasks[place],
                 episodes,
-                np.array([settings.drift_cost, settings.limit_cost], np.float32),
+                np.array(costs, np.float32),
                 settings.window,
             )
             for index in np.flatnonzero(is_over):
@@ -174,10 +176,10 @@ def _window(parameters: Parameters, *others: Any) -> Any:
 
 def _loss(
     parameters: Parameters,
-    controller: Controller,
+    controller: MagnetController,
     task: TokamakTask,
     episodes: Episode,
-    costs: Float[np.ndarray, " 2"],  # of drift, and of strain
+    costs: Float[np.ndarray, " 3"],  # of drift, strain and chatter
     length: int,
 ) -> tuple[Float[Array, ""], Any]:
     """The mean loss. Extras: the episodes, which are over, and each metric's sum and count."""
@@ -194,19 +196,26 @@ def _loss(
         metrics |= {"loss": outcome.loss, "reward": outcome.reward, "strain": task.strain(state)}
         metrics = {name: jnp.where(counts, value, jnp.nan) for name, value in metrics.items()}
         is_lost |= (outcome.status == Status.SOLVER_FAILURE) | ~jnp.isfinite(outcome.loss)
-        return (Episode(state, outcome.observation, memory), is_lost), (outcome.ended, metrics)
+        feedback = (volts - seen.reference.voltages) / controller.voltage_limits
+        results = outcome.ended, metrics, jnp.where(is_lost, 0, feedback)
+        return (Episode(state, outcome.observation, memory), is_lost), results
 
     step = jax.checkpoint(
         lambda carry, _: jax.vmap(step_one)(episodes, *carry), prevent_cse=False, policy=_is_stored
     )
     start = episodes, jnp.zeros(len(jax.tree.leaves(episodes)[0]), bool)
-    (last, is_lost), (ended, metrics) = jax.lax.scan(step, start, length=length)
+    (last, is_lost), (ended, metrics, feedback) = jax.lax.scan(step, start, length=length)
     sums = {n: jnp.stack([jnp.nansum(v), (~jnp.isnan(v)).sum()]) for n, v in metrics.items()}
     # A coil drifts too slowly for one window to show the harm, so its drift is charged for.
     drift = jax.vmap(task.drift)(_finite_gradient(last.state))
     drift = jnp.where(is_lost, 0, drift).mean()
     # The loss has no slope for the failure that a limit brings, so nearing one is charged for too.
-    loss = (sums["loss"][0] + costs[1] * sums.pop("strain")[0]) / ended.size + costs[0] * drift
+    strain = sums.pop("strain")[0]
+    # The plasma hardly feels a fast oscillation of a supply, so the loss alone would allow one.
+    chatter = (jnp.diff(feedback, axis=0) ** 2).sum()
+    loss = (sums["loss"][0] + costs[1] * strain + costs[2] * chatter) / ended.size + costs[
+        0
+    ] * drift
     return loss, (last, is_lost | ended.any(axis=0), sums)
 
 

@@ -12,7 +12,7 @@ from magpilot.control.coil_guard import CoilGuard
 from magpilot.control.controller import Controller, Parameters
 from magpilot.control.network import new_column
 from magpilot.control.neural import NeuralController
-from magpilot.core.settings import Positive, Settings
+from magpilot.core.settings import NonNegative, Positive, Settings
 from magpilot.machine.grade import TRAINING
 from magpilot.machine.operators import build_operators
 from magpilot.tasks.tokamak.scenario import Scenario
@@ -23,6 +23,7 @@ _LONG_MINUTES, _LONG_STEPS = 2, 350_000
 
 class GradientSettings(DescentSettings):
     learning_rate: Annotated[Positive, Field(le=1)] = 5e-3
+    chatter_cost: Annotated[NonNegative, Field(le=1e3)] = 0.3
     hidden: Widths = Field([128, 128])
     integral: Integral = "integral"
     finer_current: bool = False
