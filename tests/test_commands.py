@@ -88,16 +88,14 @@ def test_gains_from_the_linear_model_alone_beat_feed_forward(command, task, run,
     assert "neural network" in command("train", task, "--from", "pid", "--agent", "gradient")[2]
 
 
-def test_a_charge_for_chatter_makes_the_requests_smoother(task, tmp_path):
-    def roughness(cost):
-        given = {"out": tmp_path / str(cost), "overrides": {"agent.chatter_cost": cost}}
-        controller = magpilot.load(magpilot.train(task, steps=6 * ROUND, **given)).inner
-        reference, memory = controller.reference(0), controller.initial_memory()
-        noise = np.random.default_rng(0).normal(size=(30, len(reference.measurements)))
-        seen = reference.measurements + 0.1 * noise / controller.measurement_gains
-        return np.diff([controller(memory, row, reference)[1] for row in seen], axis=0).std()
-
-    assert roughness(100) < 0.7 * roughness(0)
+@pytest.mark.slow
+def test_the_default_controller_is_clear_of_fast_oscillation(tmp_path):
+    """With no charge for chatter, it has a pole near 400 Hz that grows at 10 to 30 /s."""
+    run = magpilot.train("west-xpoint-evolve", steps=180_000, out=tmp_path)
+    for moment in magpilot.margins(run)["moments"]:
+        assert all(growth < 0 for growth, frequency in moment["poles"] if frequency > 100)
+        assert moment["growth_rate"] < 4
+        assert not moment["is_stable"] or moment["greatest_gain"] > 1.3
 
 
 def test_the_maps_show_what_each_variation_costs(run, page):
