@@ -25,6 +25,7 @@ WAYS = {
     "progressive": ["curriculum=thesis", "progressive=true"],
     "recurrent": ["preset=recurrent"],
 }
+NOMINAL = "--set=variations.preset=none"
 SCORED = "chunks", "recurrent"  # The other ways are only compared, on fewer episodes.
 RUNS = [
     *((EVOLVE, "chunks", seed) for seed in range(3)),
@@ -44,15 +45,13 @@ def folder(out, name, way, seed):
 
 def work(out, runs, core):
     for name, way, seed in runs:
-        run, settings = folder(out, name, way, seed), [f"--set=agent.{key}" for key in WAYS[way]]
+        run = folder(out, name, way, seed)
+        settings = [NOMINAL, *(f"--set=agent.{key}" for key in WAYS[way])]
         try:
             with FileLock(f"{run}.lock", blocking=False):
                 if not (run / "report.html").exists():
                     options = "--agent=mpo", f"--seed={seed}", f"--out={run}", *settings
-                    options += (
-                        f"--minutes={10 if way == 'recurrent' else 5}",
-                        "--set=variations.preset=none",
-                    )
+                    options += (f"--minutes={10 if way == 'recurrent' else 5}",)
                     magpilot(core, "train", f"west-{name}", *options, *["--resume"] * run.exists())
                     magpilot(
                         core, "report", run, "--maps=none", "--episodes", 20 if way in SCORED else 5
@@ -68,7 +67,8 @@ def distil(out, cores):
         magpilot(cores, "distil", *experts, "--out", run)
     for name in names:
         if not (path := run / f"{name}.json").exists():
-            path.write_bytes(magpilot(cores, "evaluate", run, f"--task=west-{name}", "--json"))
+            options = f"--task=west-{name}", NOMINAL, "--json"
+            path.write_bytes(magpilot(cores, "evaluate", run, *options))
         print("|", " | ".join([name, "distilled", "0", *score_cells(path)]), "|", flush=True)
 
 
