@@ -50,8 +50,8 @@ def work(out, runs, core):
         try:
             with FileLock(f"{run}.lock", blocking=False):
                 if not (run / "report.html").exists():
-                    options = "--agent=mpo", f"--seed={seed}", f"--out={run}", *settings
-                    options += (f"--minutes={10 if way == 'recurrent' else 5}",)
+                    budget = f"--minutes={10 if way == 'recurrent' else 5}"
+                    options = "--agent=mpo", f"--seed={seed}", f"--out={run}", budget, *settings
                     magpilot(core, "train", f"west-{name}", *options, *["--resume"] * run.exists())
                     magpilot(
                         core, "report", run, "--maps=none", "--episodes", 20 if way in SCORED else 5
