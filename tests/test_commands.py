@@ -68,9 +68,7 @@ def scores(command, *arguments):
 @pytest.mark.parametrize("agent", ["gradient", pytest.param("pid", marks=pytest.mark.slow)])
 def test_feedback_beats_feed_forward(command, task, run, page, agent):
     before = json.loads((run / "evaluation.json").read_text())["beside"]
-    if agent == "pid":
-        run = magpilot.train(task, agent="PID", steps=60 * ROUND, out="pid")
-    after = scores(command, run)
+    after = scores(command, magpilot.train(task, agent=agent.upper(), steps=60 * ROUND, out=agent))
     assert (after["episodes"], after["completed"], after["failures"]) == (2, 2, {})
     assert after["by_episode"][1]["variations"] == before["by_episode"][1]["variations"]
     assert after["mean_return"] > before["mean_return"]

@@ -179,7 +179,7 @@ def _loss(
     controller: MagnetController,
     task: TokamakTask,
     episodes: Episode,
-    costs: Float[np.ndarray, " 3"],  # of drift, strain and chatter
+    costs: Float[np.ndarray, " 3"],
     length: int,
 ) -> tuple[Float[Array, ""], Any]:
     """The mean loss. Extras: the episodes, which are over, and each metric's sum and count."""
@@ -213,9 +213,9 @@ def _loss(
     strain = sums.pop("strain")[0]
     # The plasma hardly feels a fast oscillation of a supply, so the loss alone would allow one.
     chatter = (jnp.diff(feedback, axis=0) ** 2).sum()
-    loss = (sums["loss"][0] + costs[1] * strain + costs[2] * chatter) / ended.size + costs[
-        0
-    ] * drift
+    drift_cost, limit_cost, chatter_cost = costs
+    total = sums["loss"][0] + limit_cost * strain + chatter_cost * chatter
+    loss = total / ended.size + drift_cost * drift
     return loss, (last, is_lost | ended.any(axis=0), sums)
 
 

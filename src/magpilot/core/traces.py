@@ -44,7 +44,8 @@ def kept(function: Function) -> Function:
     def replayed(*arguments: Any) -> Any:
         leaves, form = jax.tree.flatten(arguments)
         is_edited = any(table != first for table, first in _WATCHED)
-        if is_edited or not _is_ours(form) or jax.local_device_count() > 1:
+        is_shared = jax.local_device_count() > 1  # A trace is exported for one device.
+        if is_edited or is_shared or not _is_ours(form):
             return function(*arguments)
         kinds = tuple(jax.typeof(leaf) if eqx.is_array(leaf) else leaf for leaf in leaves)
         setting = [jax.__version__, eqx.__version__, jax.default_backend(), jax.enable_x64.value]
